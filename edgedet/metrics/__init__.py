@@ -1,0 +1,1 @@
+"""Accuracy figures and the matching of boxes."""
