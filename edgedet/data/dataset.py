@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+from edgedet.data.layout import fold, split_named
+from edgedet.errors import EdgedetError
 
 
 @dataclass(frozen=True)
@@ -26,3 +30,43 @@ class Dataset:
     splits: dict[str, list[Sample]]
     warnings: list[str] = field(default_factory=list)
     generated: bool = False
+
+    def split(self, name: str | None = None) -> tuple[str, list[Sample]]:
+        """A split's usual name and its samples. None picks val, else test, else the first with images."""
+        filled = [split for split, samples in self.splits.items() if samples]
+        choices = ["val", "test", *filled] if name is None else [name, split_named(name) or name.lower()]
+        for choice in choices:
+            if choice in filled:
+                return choice, self.splits[choice]
+        if not filled:
+            raise EdgedetError(f"{self.name} has no labelled images. Check that its export is complete.")
+        sizes = ", ".join(f"{split} ({len(self.splits[split])} images)" for split in filled)
+        raise EdgedetError(f"{self.name} has no images in a split {name!r}. Choose from: {sizes}.")
+
+    def with_classes(self, classes: Sequence[str]) -> Dataset:
+        """The same set with `class_id` pointing into a model's `classes`, matched by name."""
+        matches = [_matching_ids(name, classes) for name in self.classes]
+        lacking = [name for name, ids in zip(self.classes, matches, strict=True) if len(ids) != 1]
+        if lacking:
+            raise EdgedetError(
+                f"{self.name} has classes that the model lacks: {', '.join(map(repr, lacking))}. "
+                f"The model has {', '.join(map(repr, classes))}. "
+                "Name the labels as the model does, or train a model on this set."
+            )
+        new_id = np.array([ids[0] for ids in matches], np.int64)
+        splits = {
+            split: [replace(sample, class_id=new_id[sample.class_id]) for sample in samples]
+            for split, samples in self.splits.items()
+        }
+        return replace(self, classes=tuple(classes), splits=splits)
+
+
+def loose_name(name: str) -> str:
+    """Equal for class names that differ only in case, spaces, underscores and hyphens."""
+    return re.sub(r"[\s_-]", "", fold(name))
+
+
+def _matching_ids(name: str, classes: Sequence[str]) -> list[int]:
+    if name in classes:
+        return [classes.index(name)]
+    return [index for index, other in enumerate(classes) if loose_name(other) == loose_name(name)]

@@ -1,0 +1,45 @@
+"""What the reader of a label format returns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Box(NamedTuple):
+    class_name: str
+    xyxy: tuple[float, float, float, float]  # pixels, from 0
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    image: Path
+    label: Path
+    split: str | None
+    size: tuple[int, int] | None  # width and height, if the label states them
+    boxes: list[Box]
+
+
+@dataclass(frozen=True)
+class Labels:
+    classes: list[str]
+    images: list[LabelledImage]
+    warnings: list[str] = field(default_factory=list)
+
+
+def number(value: Any, meaning: str) -> float:
+    """A finite number, or a ValueError for the reader to put the file's name to."""
+    try:
+        if math.isfinite(parsed := float(value)):
+            return parsed
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{meaning} is missing" if value is None else f"{meaning} is {value!r}, not a number")
+
+
+def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
+    """Labelling tools write nothing, or 0, for a size that they do not know."""
+    size = round(number(width or 0, "the width")), round(number(height or 0, "the height"))
+    return size if min(size) > 0 else None

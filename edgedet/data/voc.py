@@ -1,0 +1,77 @@
+"""Pascal VOC labels: one XML file for each image."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from edgedet.data.files import read_bytes
+from edgedet.data.labels import Box, LabelledImage, Labels, number, stated_size
+from edgedet.data.layout import Layout, split_named
+from edgedet.errors import EdgedetError
+
+
+def read_voc(layout: Layout) -> Labels | None:
+    images, empty = [], []
+    for label in layout.with_suffix(".xml"):
+        data = read_bytes(label)
+        try:
+            if not data.strip():
+                empty.append(label)
+            elif (root := ElementTree.fromstring(data)).tag == "annotation":
+                images.append(_labelled_image(layout, label, root))
+        except (ElementTree.ParseError, ValueError, LookupError) as error:
+            raise EdgedetError(
+                f"{label} is not a valid VOC label: {error}. Correct it, or export it again as UTF-8."
+            ) from error
+    if not images:
+        return None
+    images += [_labelled_image(layout, label, Element("annotation")) for label in empty]
+    classes = sorted({box.class_name for image in images for box in image.boxes})
+    listed = _listed_splits(layout)
+    return Labels(
+        classes,
+        [replace(image, split=split) for image in images for split in listed.get(image.image, [image.split])],
+    )
+
+
+def _labelled_image(layout: Layout, label: Path, root: Element) -> LabelledImage:
+    boxes = [_box(element, f"object {n}") for n, element in enumerate(root.findall("object"), 1)]
+    size = stated_size(root.findtext("size/width", "").strip(), root.findtext("size/height", "").strip())
+    image = layout.find_image(label, label.stem)  # <filename> is often stale
+    return LabelledImage(image, label, layout.split_of(label) or layout.split_of(image), size, boxes)
+
+
+def _box(element: Element, where: str) -> Box:
+    name = element.findtext("name", "").strip()
+    if not name:
+        raise ValueError(f"{where} has no <name>")
+    x1, y1, x2, y2 = (
+        number(element.findtext(f"bndbox/{tag}"), f"<{tag}> of {where}")
+        for tag in ("xmin", "ymin", "xmax", "ymax")
+    )
+    if x2 < x1 or y2 < y1:
+        raise ValueError(f"{where} ends at ({x2:g}, {y2:g}), before its start at ({x1:g}, {y1:g})")
+    return Box(name, (max(x1 - 1, 0), max(y1 - 1, 0), x2, y2))
+
+
+def _listed_splits(layout: Layout) -> dict[Path, list[str]]:
+    """The splits that lists in ImageSets/Main, or in ImageSets itself, put each image in."""
+    splits: dict[Path, list[str]] = defaultdict(list)
+    lists = [
+        file
+        for file in layout.with_suffix(".txt")
+        if file.parent.as_posix().lower().endswith(("imagesets/main", "imagesets"))
+    ]
+    # trainval comes last, and adds to train only what no other list has.
+    for file in sorted(lists, key=lambda file: file.stem.lower() == "trainval"):
+        if split := split_named(file.stem):
+            for line in read_bytes(file).decode("utf-8-sig", "replace").splitlines():
+                if name := line.strip():
+                    found = splits[layout.find_image(file, name)]
+                    if split not in found and not (found and file.stem.lower() == "trainval"):
+                        found.append(split)
+    return splits
