@@ -12,7 +12,7 @@ import numpy as np
 from edgedet.data.dataset import Dataset, Sample, loose_name
 from edgedet.data.images import read_image
 from edgedet.data.labels import LabelledImage, Labels
-from edgedet.data.layout import SPLITS
+from edgedet.data.layout import SPLITS, split_named
 from edgedet.errors import EdgedetError
 
 _UNLABELLED = "Images without a label are left out (give a clean part an empty label)"
@@ -20,11 +20,12 @@ _UNSPLIT = "Labelled images that are in none of the splits are left out"
 _SHARED = "Images are in more than one split, which flatters accuracy"
 _CLIPPED = "Boxes that reach past their image are clipped"
 _NO_AREA = "Boxes without area inside their image are left out"
+_SUBPIXEL = "Boxes are smaller than a pixel (coordinates must be pixels, not fractions of the image)"
 
 Findings = dict[str, list[Path]]  # a warning, and a file for each time that it applies
 
 
-def assemble(name: str, label_format: str, labels: Labels, images: Iterable[Path]) -> Dataset:
+def assemble(root: Path, label_format: str, labels: Labels, images: Iterable[Path]) -> Dataset:
     """`images` are those that ought to have a label."""
     findings: Findings = defaultdict(list)
     labelled = {item.image for item in labels.images}
@@ -36,6 +37,9 @@ def assemble(name: str, label_format: str, labels: Labels, images: Iterable[Path
     }
     warnings = [f"{what}: {len(files)}, such as {files[0]}." for what, files in findings.items() if files]
     warnings += _lookalike_warnings(labels.classes)
+    name = root.name
+    if "all" in splits and (split := split_named(root.name)):  # one split's folder
+        name, splits = f"{root.parent.name}/{root.name}", {split: splits["all"]}
     return Dataset(name, label_format, tuple(labels.classes), splits, labels.warnings + warnings)
 
 
@@ -64,6 +68,7 @@ def _sample(item: LabelledImage, class_ids: dict[str, int], findings: Findings) 
     clipped = (abs(xyxy - stated) > 1).any(axis=1)  # up to a pixel is rounding
     findings[_CLIPPED] += [item.image] * int((clipped & keep).sum())
     findings[_NO_AREA] += [item.image] * int((~keep).sum())
+    findings[_SUBPIXEL] += [item.image] * int((xyxy[keep, 2:] - xyxy[keep, :2] < 1).all(axis=1).sum())
     read = partial(_read_checked, item.image, item.label, item.size)
     return Sample(str(item.image), read, xyxy[keep].astype(np.float32), class_id[keep])
 

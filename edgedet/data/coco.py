@@ -19,38 +19,42 @@ def read_coco(layout: Layout) -> Labels | None:
     files = layout.with_suffix(".json")
     if any(file.name.startswith("instances_") for file in files):
         files = [file for file in files if not file.name.startswith(_OTHER_TASKS)]
-    parts = []
-    for file in files:
+    labels = Labels([], [])
+    class_ids: dict[str, tuple[bool, Any]] = {}  # numbers sort before text
+    # Where splits number a class differently, train's id sets its place.
+    for file in sorted(files, key=lambda file: _split(layout, file) != "train"):
         try:
             document = json.loads(read_bytes(file))
             if isinstance(document, dict) and "annotations" in document:
-                parts.append(_read_document(layout, file, document))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+                for name, key in _add_document(labels, layout, file, document).items():
+                    class_ids.setdefault(name, (isinstance(key, str), key))
+        except (ValueError, KeyError) as error:
             cause = f"an entry {error} is missing" if isinstance(error, KeyError) else error
             raise EdgedetError(
                 f"{file} is not a valid COCO file: {cause}. Correct it, or export it again as UTF-8."
             ) from error
-    if not parts:
-        return None
-    return Labels(
-        list(dict.fromkeys(name for part in parts for name in part.classes)),
-        [image for part in parts for image in part.images],
-        [warning for part in parts for warning in part.warnings],
-    )
+    labels.classes.extend(sorted(class_ids, key=class_ids.__getitem__))
+    return labels if labels.images or labels.classes else None
 
 
-def _read_document(layout: Layout, file: Path, document: dict[str, Any]) -> Labels:
+def _split(layout: Layout, file: Path) -> str | None:
+    return layout.split_of(file) or split_mentioned(file.stem)
+
+
+def _add_document(labels: Labels, layout: Layout, file: Path, document: dict[str, Any]) -> dict[str, Any]:
+    """Adds one file's images and warnings to `labels`, and gives the ids of its classes."""
     categories = _by_id(document, "categories")
-    names = {key: str(category["name"]).strip() for key, category in categories.items()}
-    split = split_mentioned(file.stem) or layout.split_of(file)
+    names = {key: _text(category, "name") for key, category in categories.items()}
+    split = _split(layout, file)
+    subset = file.stem.partition("instances_")[2]  # CVAT names the images' folder so
     images = {}
     for key, entry in _by_id(document, "images").items():
-        image = layout.find_image(file, entry["file_name"], split)
+        image = layout.find_image(file, _text(entry, "file_name"), [subset, split or ""])
         size = stated_size(entry.get("width"), entry.get("height"))
         images[key] = LabelledImage(image, file, split or layout.split_of(image), size, [])
 
     crowds, used = 0, set()
-    for position, annotation in enumerate(document["annotations"], 1):
+    for position, annotation in enumerate(_entries(document, "annotations"), 1):
         where = f"annotation {annotation.get('id', position)}"
         image_id, category_id = _id(annotation["image_id"]), _id(annotation["category_id"])
         if image_id not in images:
@@ -68,21 +72,34 @@ def _read_document(layout: Layout, file: Path, document: dict[str, Any]) -> Labe
         category.get("supercategory") == categories[0]["name"] for key, category in categories.items() if key
     ):
         del names[0]
-    return Labels(
-        [names[key] for key in sorted(names, key=lambda key: (isinstance(key, str), key))],
-        list(images.values()),
-        [f"{file}: iscrowd regions are not boxes, and are left out: {crowds}."] if crowds else [],
-    )
+    labels.images.extend(images.values())
+    if crowds:
+        labels.warnings.append(f"Regions marked iscrowd are not boxes, and are left out: {crowds} in {file}.")
+    return {name: key for key, name in names.items()}
 
 
-def _id(value: Any) -> Any:
-    """Converters mix 7 and "7"."""
-    return int(value) if isinstance(value, str) and value.isdecimal() else value
+def _id(value: Any) -> float | str:
+    if not isinstance(value, int | float | str):
+        raise ValueError(f"an id is {json.dumps(value)}")
+    return int(value) if isinstance(value, str) and value.isdecimal() else value  # converters mix 7 and "7"
+
+
+def _text(entry: dict[str, Any], key: str) -> str:
+    if not isinstance(entry[key], str | int) or not (text := str(entry[key]).strip()):
+        raise ValueError(f"the {key} of id {entry['id']} is {json.dumps(entry[key])}")
+    return text
+
+
+def _entries(document: dict[str, Any], section: str) -> list[dict[str, Any]]:
+    entries = document[section]
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError(f"{section!r} is not a list of objects")
+    return entries
 
 
 def _by_id(document: dict[str, Any], section: str) -> dict[Any, dict[str, Any]]:
     entries = {}
-    for entry in document[section]:
+    for entry in _entries(document, section):
         if (key := _id(entry["id"])) in entries:
             raise ValueError(f"two {section} have the id {key}")
         entries[key] = entry

@@ -39,7 +39,7 @@ def open_dataset(source: str | Path) -> Dataset:
             if path.is_file():  # other folders are other splits' business
                 folders = {item.image.parent for item in labels.images}
                 images = [image for image in images if image.parent in folders]
-            return assemble(layout.root.name, label_format, labels, images)
+            return assemble(layout.root, label_format, labels, images)
     raise EdgedetError(
         f"{path} holds no labels in a supported format ({', '.join(READERS).upper()}). "
         "Give the folder that holds both images and labels, or export the labels in one of these formats."
@@ -47,7 +47,7 @@ def open_dataset(source: str | Path) -> Dataset:
 
 
 def _is_annotations(folder: Path) -> bool:
-    return folder.name.lower() == "annotations"
+    return folder.name.lower() in ("annotations", "labels")
 
 
 def _file_layout(file: Path) -> Layout:
@@ -56,14 +56,15 @@ def _file_layout(file: Path) -> Layout:
 
 
 def _folder_layout(folder: Path) -> Layout:
-    """A split's folder of nothing but images has its labels in an `annotations` folder further up."""
+    """A split's folder without labels of its own has them in an `annotations` folder further up."""
     files = list_files(folder)
     split = split_named(folder.name)
-    if split and all(is_image(file) or file.name == "Thumbs.db" for file in files):
+    if split and not any(file.suffix.lower() in (".json", ".xml") for file in files):
         for root in folder.parents[: 2 if folder.parent.name.lower() == "images" else 1]:
             labels = [
                 file
                 for annotations in filter(_is_annotations, root.glob("*"))
+                if annotations.is_dir()
                 for file in list_files(annotations)
                 if split_mentioned(file.relative_to(annotations).parts[0]) == split
             ]

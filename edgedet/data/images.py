@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,6 +14,8 @@ from edgedet.data.files import list_files, read_bytes
 from edgedet.errors import EdgedetError
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_DEEP_SUFFIXES = (".pgm", ".png", ".ppm", ".tif", ".tiff")
+_opencv_log: Any = getattr(cv2.utils, "logging", cv2)  # older releases keep it at the top level
 
 
 def is_image(path: Path) -> bool:
@@ -30,13 +35,61 @@ def find_images(path: Path) -> list[Path]:
 def read_image(path: Path) -> np.ndarray:
     """(H, W) grey or (H, W, 3) BGR, uint8 or uint16 as stored, turned as its EXIF orientation says."""
     data = read_bytes(path)
-    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags) if data else None
+    if not data or _is_truncated(data):
+        cause = "cut short" if data else "empty"
+        raise EdgedetError(f"{path} is {cause}. Wait until it is fully written, or copy it again.")
+    try:
+        with _quiet_opencv():
+            image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):  # checked on the header, before any memory is taken
+            raise EdgedetError(
+                f"{path} is too large: the limit is 2^30 pixels, and 2^20 on a side. Cut it into pieces."
+            ) from error
+        raise EdgedetError(f"{path} cannot be decoded ({error.err}). Save it again as PNG.") from error
     if image is None:
-        raise EdgedetError(f"{path} is damaged or is not an image. Copy or export it again.")
+        raise EdgedetError(f"{path} is damaged or is not an image. Copy it again, or save it as PNG.")
+    if image.dtype not in (np.uint8, np.uint16):
+        raise EdgedetError(f"{path} holds {image.dtype} pixels. Save it with unsigned 8-bit or 16-bit ones.")
     return image
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
-    """Saves grey or BGR pixels in the format that the suffix names."""
-    path.write_bytes(cv2.imencode(path.suffix, image)[1].tobytes())
+    """Saves grey or BGR pixels in the format that the suffix names, making the folder if need be."""
+    suffixes = _DEEP_SUFFIXES if image.dtype == np.uint16 else IMAGE_SUFFIXES
+    if path.suffix.lower() not in suffixes:  # OpenCV would clip 16 bits to 8
+        raise EdgedetError(f"Cannot write {image.dtype} pixels to {path}. Use one of {', '.join(suffixes)}.")
+    encoded = False
+    with suppress(cv2.error), _quiet_opencv():
+        encoded, data = cv2.imencode(path.suffix, image)
+    if not encoded:
+        raise EdgedetError(f"Cannot write {path}: its format cannot hold shape {image.shape}. Use .png.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data.tobytes())
+    except OSError as error:
+        raise EdgedetError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+
+
+def _is_truncated(data: bytes) -> bool:
+    """OpenCV 4 fills in the missing part of a JPEG without a word, and libpng prints to stderr."""
+    if data.startswith(b"\x89PNG"):
+        return data.rfind(b"IEND\xaeB`\x82") < 0
+    if not data.startswith(b"\xff\xd8"):
+        return False
+    # Skip the header's segments, where a thumbnail has an end marker of its own.
+    at = 2
+    while data.startswith(b"\xff", at) and not data.startswith(b"\xff\xda", at):
+        is_padding = data.startswith(b"\xff\xff", at)
+        at += 1 if is_padding else 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+    return data.rfind(b"\xff\xd9", at) < 0
+
+
+@contextmanager
+def _quiet_opencv() -> Iterator[None]:
+    level = _opencv_log.setLogLevel(0)
+    try:
+        yield
+    finally:
+        if level:  # of overlapping threads, only the one that silenced the log restores it
+            _opencv_log.setLogLevel(level)

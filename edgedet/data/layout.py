@@ -6,10 +6,9 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
 
-from edgedet.data.images import is_image
+from edgedet.data.images import IMAGE_SUFFIXES, is_image
 from edgedet.errors import EdgedetError
 
 SPLITS = ("train", "val", "test")
@@ -23,6 +22,7 @@ _KIND_WORDS = {
     *("image", "images", "img", "imgs", "jpegimages", "data", "set"),
     *("annotation", "annotations", "ann", "anns", "label", "labels", "xml", "xmls"),
 }
+_VOC_MASKS = ("SegmentationClass", "SegmentationObject")
 
 
 def fold(name: str) -> str:
@@ -45,10 +45,11 @@ def split_mentioned(name: str) -> str | None:
     return next((_SPLIT_WORDS[word] for word in reversed(_words(name)) if word in _SPLIT_WORDS), None)
 
 
-@lru_cache(maxsize=1024)
-def _marks(folders: tuple[str, ...]) -> frozenset[str]:
-    """The folder names that tell namesakes apart, such as splits and classes."""
-    return frozenset(split_named(name) or fold(name) for name in folders if fold(name) not in _KIND_WORDS)
+def _split_folders(names: set[str]) -> dict[str, str]:
+    """The folder names that stand for splits. `pcb_train` does only in company, as of `pcb_val`."""
+    named = {name: split for name in names if (split := split_named(name))}
+    mentioned = {name: split for name in names if (split := split_mentioned(name))}
+    return mentioned if not named and len(set(mentioned.values())) > 1 else named
 
 
 class Layout:
@@ -57,51 +58,57 @@ class Layout:
     def __init__(self, root: Path, files: Iterable[Path]) -> None:
         self.root = root
         self.files = list(files)
-        self.images = list(filter(is_image, self.files))
-        self._root_split = split_named(root.resolve().name)
+        self.images = [file for file in self.files if is_image(file) and file.parent.name not in _VOC_MASKS]
+        self._splits = _split_folders({name for file in self.files for name in self._folders(file)})
+        self._by_path = {(*self._folders(image), image.name): image for image in self.images}
         # Indexed by mark too, so that a look-up stays short when every folder has a `1.jpg`.
         self._namesakes: dict[tuple[str, str], list[Path]] = defaultdict(list)
         for image in self.images:
-            for mark in ("", *_marks(self._folders(image))):
+            for mark in ("", *self._marks(self._folders(image))):
                 self._namesakes[fold(image.stem), mark].append(image)
-        self._image_marks = {mark for _, mark in self._namesakes}
+                self._namesakes[fold(image.name), mark].append(image)
+        self._image_marks = {mark for _, mark in self._namesakes if mark}
 
     def with_suffix(self, suffix: str) -> list[Path]:
         return [file for file in self.files if file.suffix.lower() == suffix]
 
     def split_of(self, file: Path) -> str | None:
         """The split that the innermost folder around a file names."""
-        return next(filter(None, map(split_named, reversed(self._folders(file)))), self._root_split)
+        return next(filter(None, map(self._splits.get, reversed(self._folders(file)))), None)
 
-    def find_image(self, label: Path, name: str, split: str | None = None) -> Path:
+    def find_image(self, label: Path, name: str, hints: Iterable[str] = ()) -> Path:
         """The image that `label` calls `name`: a stem or a file name, perhaps with folders before it.
 
         Of the images so named, it is the nearest one that lies in every folder (split, class) that the
-        label lies in or names, as far as the set has images in such folders.
+        label lies in, names or `hints` at, as far as the set has images in such folders.
         """
-        *folders, file_name = name.replace("\\", "/").split("/")
-        wanted = Path(file_name)
-        stem, suffix = (wanted.stem, wanted.suffix.lower()) if is_image(wanted) else (file_name, "")
-        marks = _marks((*self._folders(label), *filter(None, [*folders, split]))) & self._image_marks
-        namesakes = min((self._namesakes.get((fold(stem), mark), []) for mark in ("", *marks)), key=len)
+        *folders, last = name.replace("\\", "/").split("/")
+        if folders and (image := self._by_path.get((*folders, last))):
+            return image
         beside = (*self._folders(label), *folders)
+        marks = self._marks((*beside, *hints)) & self._image_marks
+        namesakes = min((self._namesakes.get((fold(last), mark), []) for mark in ("", *marks)), key=len)
         ranked = sorted(
-            ((place != beside, len(_marks(place)), image.stem != stem), image)
+            ((place != beside, len(self._marks(place)), last not in (image.stem, image.name)), image)
             for image in namesakes
-            if marks <= _marks(place := self._folders(image)) and suffix in ("", image.suffix.lower())
+            if marks <= self._marks(place := self._folders(image))
         )
         if not ranked:
-            where = f" in a folder for {', '.join(sorted(marks))}" if marks else ""
+            where = f" for {', '.join(sorted(marks))}" if marks else ""
             raise EdgedetError(
-                f"{label}: its image {name!r} is missing{where} below {self.root}. Add the image or remove "
-                "its label, and give the folder that holds both images and labels."
+                f"{label}: its image '{name}' is not among the images{where} below {self.root}. "
+                f"Add it (as {', '.join(IMAGE_SUFFIXES)}), remove its label, or give a folder with both."
             )
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
             raise EdgedetError(
-                f"{label}: its image {name!r} could be {ranked[0][1]} or {ranked[1][1]}. "
+                f"{label}: its image '{name}' could be {ranked[0][1]} or {ranked[1][1]}. "
                 "Rename or remove one of them."
             )
         return ranked[0][1]
 
     def _folders(self, file: Path) -> tuple[str, ...]:
         return file.parts[len(self.root.parts) : -1]
+
+    def _marks(self, folders: tuple[str, ...]) -> set[str]:
+        """The folder names that tell namesakes apart, such as splits and classes."""
+        return {self._splits.get(name) or fold(name) for name in folders} - _KIND_WORDS

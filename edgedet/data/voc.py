@@ -65,6 +65,7 @@ def _listed_splits(layout: Layout) -> dict[Path, list[str]]:
         file
         for file in layout.with_suffix(".txt")
         if file.parent.as_posix().lower().endswith(("imagesets/main", "imagesets"))
+        and "_" not in file.stem  # CLASS_train.txt is for classification
     ]
     # trainval comes last, and adds to train only what no other list has.
     for file in sorted(lists, key=lambda file: file.stem.lower() == "trainval"):
