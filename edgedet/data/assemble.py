@@ -62,7 +62,7 @@ def _by_split(items: list[LabelledImage], findings: Findings) -> dict[str, list[
 
 def _sample(item: LabelledImage, class_ids: dict[str, int], findings: Findings) -> Sample:
     stated = np.array([box.xyxy for box in item.boxes], np.float64).reshape(-1, 4)
-    class_id = np.array([class_ids[box.class_name] for box in item.boxes], np.int64)
+    class_id = np.array([class_ids[box.name] for box in item.boxes], np.int64)
     xyxy = stated.clip(0, item.size * 2 if item.size else None)
     keep = (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)
     clipped = (abs(xyxy - stated) > 1).any(axis=1)  # up to a pixel is rounding

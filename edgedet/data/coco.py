@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from edgedet.data.files import read_bytes
-from edgedet.data.labels import Box, LabelledImage, Labels, number, stated_size
+from edgedet.data.labels import Box, LabelledImage, Labels, class_name, number, stated_size
 from edgedet.data.layout import Layout, split_mentioned
 from edgedet.errors import EdgedetError
 
@@ -44,7 +44,7 @@ def _split(layout: Layout, file: Path) -> str | None:
 def _add_document(labels: Labels, layout: Layout, file: Path, document: dict[str, Any]) -> dict[str, Any]:
     """Adds one file's images and warnings to `labels`, and gives the ids of its classes."""
     categories = _by_id(document, "categories")
-    names = {key: _text(category, "name") for key, category in categories.items()}
+    names = {key: class_name(_text(category, "name")) for key, category in categories.items()}
     split = _split(layout, file)
     subset = file.stem.partition("instances_")[2]  # CVAT names the images' folder so
     images = {}

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 
 class Box(NamedTuple):
-    class_name: str
+    name: str
     xyxy: tuple[float, float, float, float]  # pixels, from 0
 
 
@@ -27,6 +29,11 @@ class Labels:
     classes: list[str]
     images: list[LabelledImage]
     warnings: list[str] = field(default_factory=list)
+
+
+def class_name(text: str) -> str:
+    """Without the invisible differences that would make two classes of one."""
+    return re.sub(r"[\s\x00-\x1f]+", " ", unicodedata.normalize("NFC", text)).strip()
 
 
 def number(value: Any, meaning: str) -> float:

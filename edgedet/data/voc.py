@@ -9,19 +9,18 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from edgedet.data.files import read_bytes
-from edgedet.data.labels import Box, LabelledImage, Labels, number, stated_size
+from edgedet.data.labels import Box, LabelledImage, Labels, class_name, number, stated_size
 from edgedet.data.layout import Layout, split_named
 from edgedet.errors import EdgedetError
 
 
 def read_voc(layout: Layout) -> Labels | None:
-    images, empty = [], []
+    images = []
     for label in layout.with_suffix(".xml"):
         data = read_bytes(label)
         try:
-            if not data.strip():
-                empty.append(label)
-            elif (root := ElementTree.fromstring(data)).tag == "annotation":
+            root = ElementTree.fromstring(data) if data.strip() else Element("annotation")
+            if root.tag == "annotation":
                 images.append(_labelled_image(layout, label, root))
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             raise EdgedetError(
@@ -29,8 +28,7 @@ def read_voc(layout: Layout) -> Labels | None:
             ) from error
     if not images:
         return None
-    images += [_labelled_image(layout, label, Element("annotation")) for label in empty]
-    classes = sorted({box.class_name for image in images for box in image.boxes})
+    classes = sorted({box.name for image in images for box in image.boxes})
     listed = _listed_splits(layout)
     return Labels(
         classes,
@@ -46,7 +44,7 @@ def _labelled_image(layout: Layout, label: Path, root: Element) -> LabelledImage
 
 
 def _box(element: Element, where: str) -> Box:
-    name = element.findtext("name", "").strip()
+    name = class_name(element.findtext("name", ""))
     if not name:
         raise ValueError(f"{where} has no <name>")
     x1, y1, x2, y2 = (

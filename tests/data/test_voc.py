@@ -31,12 +31,15 @@ def test_encodings(tmp_path, encoding):
     assert open_one(tmp_path, voc(("긁힘", 1, 1, 9, 9)).encode(encoding)).classes == ("긁힘",)
 
 
+def test_invisible_differences_make_no_new_class(tmp_path):
+    names = ["é x", "é\xa0x", "e\u0301 x", "é\n\tx "]
+    assert open_one(tmp_path, voc(*[(name, 1, 1, 9, 9) for name in names])).classes == ("é x",)
+
+
 @pytest.mark.parametrize("label", ["", "\r\n", voc()])
 def test_an_empty_label_is_a_clean_part(tmp_path, label):
-    put_images(tmp_path, "clean.png")
-    put(tmp_path / "clean.xml", label)
-    dataset = open_one(tmp_path, voc(DENT))
-    assert [sample.xyxy.shape for sample in dataset.splits["all"]] == [(1, 4), (0, 4)]
+    dataset = open_one(tmp_path, label)
+    assert [sample.xyxy.shape for sample in dataset.splits["all"]] == [(0, 4)]
     assert dataset.warnings == []
 
 
