@@ -1,0 +1,1 @@
+"""The two model families. `config`, `names` and `grid` need no torch; the rest does."""

@@ -1,0 +1,63 @@
+"""Building a model from its description, and keeping both in a safetensors file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from edgedet.errors import EdgedetError
+from edgedet.files import write_atomically
+from edgedet.models.config import DetrConfig
+from edgedet.models.detr.model import SaDetr
+from edgedet.models.names import config_of
+from edgedet.models.yolo.model import CelYolo
+from edgedet.spec import ModelSpec
+
+Model = SaDetr | CelYolo
+RESUME_PREFIX = "resume."
+
+
+class Checkpoint(NamedTuple):
+    spec: ModelSpec
+    weights: dict[str, Tensor]
+    resume: dict[str, Tensor]  # the trainer's state, in a run's `last.safetensors` alone
+
+
+def build_model(spec: ModelSpec, weights: Mapping[str, Tensor] | None = None, seed: int = 0) -> Model:
+    config, classes = config_of(spec), len(spec.classes)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = (
+            SaDetr(config, classes, spec.imgsz)
+            if isinstance(config, DetrConfig)
+            else CelYolo(config, classes, spec.imgsz)
+        )
+    if weights is not None:
+        model.load_state_dict(weights)
+    return model
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    tensors = checkpoint.weights | {RESUME_PREFIX + key: value for key, value in checkpoint.resume.items()}
+    packed = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
+    write_atomically(path, safetensors.torch.save(packed, checkpoint.spec.to_metadata()))
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            spec = ModelSpec.from_metadata(file.metadata() or {}, path)
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 - not a dict
+    except safetensors.SafetensorError as error:
+        raise EdgedetError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again.") from error
+    resume = {
+        key.removeprefix(RESUME_PREFIX): tensors.pop(key)
+        for key in list(tensors)
+        if key.startswith(RESUME_PREFIX)
+    }
+    return Checkpoint(spec, tensors, resume)

@@ -1,0 +1,1 @@
+"""SA-DETR, and RT-DETR when its three contributions are switched off."""

@@ -1,0 +1,119 @@
+"""The decoder, and SA-DETR as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edgedet.models.config import DetrConfig
+from edgedet.models.detr.attention import DeformableAttention, SelfAttention, mlp
+from edgedet.models.detr.backbone import Backbone
+from edgedet.models.detr.neck import Neck
+from edgedet.models.detr.queries import QuerySelection, box_head, class_head
+from edgedet.models.grid import Shapes, level_shapes
+from edgedet.models.layers import BestPairs, Conv, Precise, constant, take_rows, to_tokens
+
+
+class NoisyQueries(NamedTuple):
+    """Disturbed copies of the labels, which training puts in front of the model's own queries."""
+
+    class_id: Tensor  # (B, D)
+    box_logits: Tensor  # (B, D, 4)
+    mask: Tensor  # (D + K, D + K), added to the self-attention scores
+
+
+class Prediction(NamedTuple):
+    class_logits: Tensor  # (B, Q, classes)
+    boxes: Tensor  # (B, Q, 4): centre and size in 0..1
+
+
+def to_corners(boxes: Tensor) -> Tensor:
+    centre, size = boxes.split(2, -1)
+    half = size / 2
+    return torch.cat([centre - half, centre + half], -1)
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, width: int, heads: int, shapes: Shapes) -> None:
+        super().__init__()
+        self.among_queries = SelfAttention(width, heads)
+        self.to_memory = DeformableAttention(width, heads, shapes)
+        self.feed_forward = mlp(width, 4 * width, width)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        self.locate, self.precise = box_head(width), Precise()
+
+    def forward(
+        self, x: Tensor, position: Tensor, boxes: Tensor, memory: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The new queries, and the step that their box logits should take."""
+        x = self.norms[0](x + self.among_queries(x, position, mask))
+        x = self.norms[1](x + self.to_memory(x + position, boxes, memory))
+        x = self.norms[2](x + self.feed_forward(x))
+        return x, self.precise(self.locate(x))
+
+
+class SaDetr(nn.Module):
+    def __init__(self, config: DetrConfig, classes: int, imgsz: tuple[int, int]) -> None:
+        super().__init__()
+        width, shapes = config.width, level_shapes(imgsz)
+        self.backbone = Backbone(config)
+        self.neck = Neck(config, self.backbone.widths, shapes[-1])
+        self.project = nn.ModuleList(Conv(width, width, act=nn.Identity) for _ in shapes)
+        self.select = QuerySelection(config, classes, shapes)
+        self.position = mlp(4, 2 * width, width)
+        self.layers = nn.ModuleList(DecoderLayer(width, config.heads, shapes) for _ in range(config.layers))
+        self.classify = nn.ModuleList(class_head(width, classes) for _ in range(config.layers))
+        self.label_embedding = nn.Embedding(classes, width)
+        self.best = BestPairs(self.select.count)
+        self.extent = constant(np.array(imgsz[::-1] * 2, float))
+
+    def _memory(self, pixels: Tensor) -> Tensor:
+        maps = self.neck(self.backbone(pixels))
+        return to_tokens([project(x) for project, x in zip(self.project, maps, strict=True)])
+
+    def _decode(
+        self, x: Tensor, box_logits: Tensor, memory: Tensor, mask: Tensor | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each layer's queries and box logits.
+
+        Boxes stay logits throughout, since an inverse sigmoid overflows in FP16. A box's gradient reaches
+        its own layer's step and the one before, and no further.
+        """
+        fixed = looking_back = box_logits.detach()
+        for layer in self.layers:
+            boxes = fixed.sigmoid()
+            x, step = layer(x, self.position(boxes.to(memory.dtype)), boxes, memory, mask)
+            stepped = fixed + step
+            yield x, looking_back + step if self.training else stepped
+            fixed, looking_back = stepped.detach(), stepped
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """BGR bytes (B, H, W, 3) to (B, K, 6): x1, y1, x2, y2, confidence and class, best first."""
+        memory = self._memory(pixels)
+        queries = self.select(memory)
+        *_, (x, box_logits) = self._decode(queries.content, queries.box_logits, memory)
+        row, ranked = self.best(self.classify[-1](x))
+        return torch.cat([take_rows(to_corners(box_logits.sigmoid()) * self.extent, row), ranked], -1)
+
+    def predictions(self, pixels: Tensor, noisy: NoisyQueries) -> tuple[Prediction, list[Prediction]]:
+        """For training: the encoder's proposals, and each decoder layer's answers, the noisy queries first."""
+        memory = self._memory(pixels)
+        queries = self.select(memory)
+        content = torch.cat([self.label_embedding(noisy.class_id), queries.content], 1)
+        layers = self._decode(
+            content, torch.cat([noisy.box_logits, queries.box_logits], 1), memory, noisy.mask
+        )
+        return Prediction(queries.class_logits, queries.box_logits.sigmoid()), [
+            Prediction(classify(x), box_logits.sigmoid())
+            for classify, (x, box_logits) in zip(self.classify, layers, strict=True)
+        ]
+
+    def fold(self) -> SaDetr:
+        """Drop what only training reads."""
+        self.classify = nn.ModuleList([self.classify[-1]])
+        del self.label_embedding
+        return self

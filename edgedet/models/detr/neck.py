@@ -1,0 +1,140 @@
+"""RT-DETR's hybrid encoder, with StarC3 in place of RepC3."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgedet.models.config import DetrConfig
+from edgedet.models.detr.attention import SelfAttention, mlp
+from edgedet.models.grid import cells
+from edgedet.models.layers import Conv, Siblings, constant, to_tokens
+
+
+class AIFI(nn.Module):
+    """One post-norm transformer layer over the coarsest map."""
+
+    def __init__(self, width: int, heads: int, shape: tuple[int, int]) -> None:
+        super().__init__()
+        self.attention, self.feed_forward = (
+            SelfAttention(width, heads),
+            mlp(width, 4 * width, width, act=nn.GELU),
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        x, y = cells([shape])[0].T[..., None] * 10000.0 ** (-4 * np.arange(width // 4) / width)
+        self.position = constant(np.concatenate([np.sin(y), np.cos(y), np.sin(x), np.cos(x)], 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = to_tokens([x])
+        tokens = self.norms[0](tokens + self.attention(tokens, self.position))
+        tokens = self.norms[1](tokens + self.feed_forward(tokens))
+        return tokens.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+
+
+class StarBlock(nn.Module):
+    """γ cannot fold: both factors end in SiLU, and the residual is not scaled."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.factors = Siblings([Conv(width, width), Conv(width, width)])
+        self.gamma = nn.Parameter(torch.full((width, 1, 1), 0.01))
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, second = self.factors(x)
+        return x + (self.gamma * first) * second  # γ first, or the product could overflow FP16
+
+
+class RepConv(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.wide, self.point = Conv(width, width, 3, act=nn.Identity), Conv(width, width, act=nn.Identity)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(self.wide(x) + self.point(x))
+
+    def fold(self) -> Conv:
+        (wide, wide_bias), (point, point_bias) = self.wide.weights(), self.point.weights()
+        return Conv.of(wide + F.pad(point, (1, 1, 1, 1)), wide_bias + point_bias, nn.SiLU)
+
+
+class Fusion(nn.Module):
+    """StarC3 or RepC3. `entry` joins two maps and gives the block's two branches."""
+
+    def __init__(self, entry: nn.Module, width: int, star: bool) -> None:
+        super().__init__()
+        self.entry = entry
+        blocks = [StarBlock(width) for _ in range(2)] if star else [RepConv(width) for _ in range(3)]
+        self.blocks = nn.Sequential(*blocks)
+        self.merge = Conv(2 * width, width) if star else None
+
+    def forward(self, moved: Tensor, resident: Tensor) -> Tensor:
+        main, short = self.entry(moved, resident)
+        main = self.blocks(main)
+        return main + short if self.merge is None else self.merge(torch.cat([main, short], 1))
+
+
+def _branches(width: int) -> Siblings:
+    return Siblings([Conv(2 * width, width), Conv(2 * width, width)])
+
+
+class BottomUpEntry(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.down, self.branches = Conv(width, width, 3, 2), _branches(width)
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Sequence[Tensor]:
+        return self.branches(torch.cat([self.down(fine), coarse], 1))
+
+
+class TopDownEntry(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.side, self.branches = Conv(inputs, width, act=nn.Identity), _branches(width)
+
+    def forward(self, coarse: Tensor, fine: Tensor) -> Sequence[Tensor]:
+        return self.branches(torch.cat([F.interpolate(coarse, scale_factor=2), self.side(fine)], 1))
+
+    def fold(self) -> nn.Module:
+        """Convolve the coarse map before enlarging it, and absorb the side layer where that is cheaper."""
+        weight, bias = self.branches.merged().layer.weights()
+        of_coarse, of_fine = weight.chunk(2, 1)
+        side, shift = self.side.weights()
+        fine: nn.Module = nn.Sequential(self.side, Conv.of(of_fine, torch.zeros_like(bias)))
+        if side.shape[1] <= len(bias):
+            matrix = of_fine[..., 0, 0]
+            fine = Conv.of(torch.einsum("om,mihw->oihw", matrix, side), matrix @ shift)
+        return SummedEntry(Conv.of(of_coarse, bias), fine)
+
+
+class SummedEntry(nn.Module):
+    def __init__(self, coarse: nn.Module, fine: nn.Module) -> None:
+        super().__init__()
+        self.coarse, self.fine = coarse, fine
+
+    def forward(self, coarse: Tensor, fine: Tensor) -> Sequence[Tensor]:
+        return F.silu(self.fine(fine) + F.interpolate(self.coarse(coarse), scale_factor=2)).chunk(2, 1)
+
+
+class Neck(nn.Module):
+    def __init__(self, config: DetrConfig, inputs: list[int], coarsest: tuple[int, int]) -> None:
+        super().__init__()
+        width, star = config.width, config.star
+        self.top = nn.Sequential(
+            Conv(inputs[2], width, act=nn.Identity), AIFI(width, config.heads, coarsest), Conv(width, width)
+        )
+        self.down_to_16 = Fusion(TopDownEntry(inputs[1], width), width, star)
+        self.lateral = Conv(width, width)
+        self.down_to_8 = Fusion(TopDownEntry(inputs[0], width), width, star)
+        self.up_to_16 = Fusion(BottomUpEntry(width), width, star)
+        self.up_to_32 = Fusion(BottomUpEntry(width), width, star)
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        top = self.top(maps[2])
+        middle = self.lateral(self.down_to_16(top, maps[1]))
+        fine = self.down_to_8(middle, maps[0])
+        middle = self.up_to_16(fine, middle)
+        return [fine, middle, self.up_to_32(middle, top)]

@@ -1,0 +1,1 @@
+"""CEL-YOLO, and YOLO11 when its three contributions are switched off."""

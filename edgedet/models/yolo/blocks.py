@@ -1,0 +1,112 @@
+"""YOLO11's blocks, with EMSC."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgedet.models.layers import Conv, Siblings, scale_outputs
+
+
+class MultiScale(nn.ModuleList):
+    """EMSC's four channel groups, each convolved with a kernel of its own size."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(Conv(width // 4, width // 4, kernel) for kernel in (1, 3, 5, 7))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([conv(part) for conv, part in zip(self, x.chunk(4, 1), strict=True)], 1)
+
+    def fold(self) -> Conv:
+        weights, biases = zip(*(conv.weights() for conv in self), strict=True)
+        padded = [F.pad(weight, [(7 - weight.shape[-1]) // 2] * 4) for weight in weights]
+        return Conv.of(torch.cat(padded), torch.cat(biases), nn.SiLU, groups=4)
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+def bottleneck(width: int, middle: int, emsc: bool = False) -> Residual:
+    second = nn.Sequential(MultiScale(middle), Conv(middle, width)) if emsc else Conv(middle, width, 3)
+    return Residual(Conv(width, middle, 3), second)
+
+
+class C3k(nn.Module):
+    def __init__(self, width: int, emsc: bool) -> None:
+        super().__init__()
+        half = width // 2
+        self.branches = Siblings([Conv(width, half), Conv(width, half)])
+        self.blocks = nn.Sequential(bottleneck(half, half, emsc), bottleneck(half, half, emsc))
+        self.merge = Conv(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        main, short = self.branches(x)
+        return self.merge(torch.cat([self.blocks(main), short], 1))
+
+
+class C3k2(nn.Module):
+    def __init__(self, inputs: int, outputs: int, c3k: bool, share: float = 0.5, emsc: bool = False) -> None:
+        super().__init__()
+        inner = int(outputs * share)
+        self.split = Conv(inputs, 2 * inner)
+        self.unit = C3k(inner, emsc) if c3k else bottleneck(inner, inner // 2)
+        self.merge = Conv(3 * inner, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        halves = self.split(x)
+        return self.merge(torch.cat([halves, self.unit(halves[:, halves.shape[1] // 2 :])], 1))
+
+
+class SPPF(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.narrow, self.merge = Conv(width, width // 2), Conv(2 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = [self.narrow(x)]
+        for _ in range(3):
+            maps.append(F.max_pool2d(maps[-1], 5, 1, 2))
+        return self.merge(torch.cat(maps, 1))
+
+
+class SpatialAttention(nn.Module):
+    KEY, VALUE = 32, 64  # channels of each head
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.qkv = Conv(width, 2 * width, act=nn.Identity)
+        self.local = Conv(width, width, 3, groups=width, act=nn.Identity)
+        self.out = Conv(width, width, act=nn.Identity)
+        self.heads, self.scale = width // self.VALUE, self.KEY**-0.5
+
+    def forward(self, x: Tensor) -> Tensor:
+        heads = self.qkv(x).flatten(2).unflatten(1, (self.heads, -1))
+        query, key, value = heads.split([self.KEY, self.KEY, self.VALUE], 2)
+        weights = ((query if self.scale == 1 else query * self.scale).transpose(2, 3) @ key).softmax(-1)
+        attended = (weights @ value.transpose(2, 3)).transpose(2, 3)
+        shape = (-1, *x.shape[1:])
+        return self.out(attended.reshape(shape) + self.local(value.reshape(shape)))
+
+    def fold(self) -> SpatialAttention:
+        factor = self.qkv.conv.weight.new_ones(self.heads, 2 * self.KEY + self.VALUE)
+        factor[:, : self.KEY] = self.scale
+        scale_outputs(self.qkv.fold().conv, factor)
+        self.scale = 1
+        return self
+
+
+class C2PSA(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        half = width // 2
+        self.split, self.merge = Conv(width, width), Conv(width, width)
+        self.block = nn.Sequential(
+            Residual(SpatialAttention(half)), Residual(Conv(half, width), Conv(width, half, act=nn.Identity))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        short, main = self.split(x).chunk(2, 1)
+        return self.merge(torch.cat([short, self.block(main)], 1))
