@@ -1,0 +1,115 @@
+"""mAP by COCO's rules, and precision and recall at a model's thresholds. Figures are in percent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+
+from edgedet.metrics.matching import box_iou, match_in_order
+
+MAP_CONFIDENCE = 0.001
+MATCH_IOU = 0.5
+
+
+class Labelled(Protocol):
+    @property
+    def xyxy(self) -> np.ndarray: ...
+    @property
+    def class_id(self) -> np.ndarray: ...
+
+
+class Found(Labelled, Protocol):
+    """Most confident first."""
+
+    @property
+    def confidence(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class MeanAP:
+    map50: float
+    map50_95: float
+    ap50_by_class: dict[str, float]  # of the classes that have labels
+
+
+def mean_average_precision(
+    truth: Sequence[Labelled], found: Sequence[Found], classes: Sequence[str]
+) -> MeanAP | None:
+    """None where nothing is labelled, since AP then has no meaning."""
+    if not any(len(image.class_id) for image in truth):
+        return None
+    evaluation = COCOeval_faster(_coco(truth, classes), _coco(found, classes), "bbox", print_function=_silent)
+    evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, 1e10]], ["all"]
+    evaluation.params.maxDets = [100]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    ap = 100 * evaluation.eval["precision"][..., 0, 0].mean(
+        1
+    )  # (IoU thresholds, classes); negative: no labels
+    labelled = np.flatnonzero(ap[0] >= 0)
+    by_class = {classes[number]: float(ap[0, number]) for number in labelled}
+    return MeanAP(float(ap[0, labelled].mean()), float(ap[:, labelled].mean()), by_class)
+
+
+def _silent(*_: Any) -> None:
+    pass
+
+
+def _coco(images: Sequence[Labelled], classes: Sequence[str]) -> COCO:
+    annotations: list[dict[str, Any]] = []
+    for image_id, image in enumerate(images):
+        scores = getattr(image, "confidence", np.ones(len(image.class_id))).tolist()
+        for (x1, y1, x2, y2), class_id, score in zip(
+            image.xyxy.tolist(), image.class_id.tolist(), scores, strict=True
+        ):
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": image_id,
+                    "category_id": class_id,
+                    "bbox": [x1, y1, x2 - x1, y2 - y1],
+                    "area": (x2 - x1) * (y2 - y1),
+                    "iscrowd": 0,
+                    "score": score,
+                }
+            )
+    categories = [{"id": number, "name": name} for number, name in enumerate(classes)]
+    listed = [{"id": number} for number in range(len(images))]
+    return COCO(
+        {"images": listed, "categories": categories, "annotations": annotations}, print_function=_silent
+    )
+
+
+class Outcomes:
+    """Whether each detection found a labelled box of its class that no more confident one had taken."""
+
+    def __init__(self, truth: Sequence[Labelled], found: Sequence[Found]) -> None:
+        hits = []
+        for labels, boxes in zip(truth, found, strict=True):
+            overlap = box_iou(boxes.xyxy, labels.xyxy) * (boxes.class_id[:, None] == labels.class_id)
+            hits.append(match_in_order(overlap, MATCH_IOU) >= 0)
+        self.hit = np.concatenate(hits)
+        self.confidence = np.concatenate([boxes.confidence for boxes in found])
+        self.class_id = np.concatenate([boxes.class_id for boxes in found])
+        self.labels = sum(len(labels.class_id) for labels in truth)
+
+    def precision_recall_f1(self, thresholds: Sequence[float]) -> tuple[float, float, float]:
+        """Over all boxes, given each class's confidence threshold."""
+        reported = self.confidence >= np.asarray(thresholds, np.float32)[self.class_id]
+        hits, count = 100 * int(self.hit[reported].sum()), int(reported.sum())
+        return hits / max(count, 1), hits / max(self.labels, 1), 2 * hits / max(count + self.labels, 1)
+
+    def best_threshold(self) -> float | None:
+        """The one threshold that gives the highest F1, or None if nothing was found."""
+        if not self.hit.any():
+            return None
+        order = np.argsort(-self.confidence, kind="stable")
+        f1 = self.hit[order].cumsum() / (np.arange(1, len(order) + 1) + self.labels)
+        best = int(f1.argmax())
+        # Half-way to the next detection, so that rounding in an engine does not lose the last one.
+        ranked = np.append(self.confidence[order], 0)
+        return float(ranked[best : best + 2].mean())

@@ -1,0 +1,1 @@
+"""From a frame to its detections, on either side of the network."""

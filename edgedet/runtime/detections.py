@@ -1,0 +1,77 @@
+"""What was found in a frame, and how the network's candidates become it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from edgedet.errors import EdgedetError
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """The defects in one frame, most confident first."""
+
+    xyxy: np.ndarray  # (n, 4) float32: x1, y1, x2, y2 in pixels of the frame
+    confidence: np.ndarray  # (n,) float32
+    class_id: np.ndarray  # (n,) int64
+    classes: tuple[str, ...]  # the model's class names
+    capped: bool = False  # even the last candidate passed its threshold, so there may be more defects
+
+    def __len__(self) -> int:
+        return len(self.confidence)
+
+    @property
+    def class_name(self) -> list[str]:
+        return [self.classes[number] for number in self.class_id]
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        rows = zip(self.xyxy.tolist(), self.confidence.tolist(), self.class_id.tolist(), strict=True)
+        return [
+            {
+                "xyxy": [round(value, 2) for value in xyxy],
+                "confidence": round(confidence, 6),
+                "class_id": class_id,
+                "class_name": self.classes[class_id],
+            }
+            for xyxy, confidence, class_id in rows
+        ]
+
+
+class Decoder:
+    """Applies a model's thresholds and NMS to its candidates, and maps them onto the frame."""
+
+    def __init__(
+        self, classes: tuple[str, ...], confidence: float | tuple[float, ...], nms_iou: float | None
+    ):
+        self.classes, self.nms_iou = classes, nms_iou
+        self.thresholds = np.full(len(classes), confidence, np.float32)
+        self.lowest = float(self.thresholds.min())
+        if not (self.lowest >= 0 and self.thresholds.max() <= 1):
+            raise EdgedetError(f"A confidence of {confidence} is not valid. Give a number from 0 to 1.")
+
+    def __call__(
+        self, candidates: np.ndarray, covered: tuple[int, int], shape: tuple[int, ...]
+    ) -> Detections:
+        """`candidates` (K, 6) are for a frame of `shape` that was scaled to `covered` (height, width)."""
+        if not np.isfinite(candidates).all():
+            raise EdgedetError(
+                "The engine gave NaN or infinity, so this frame was not inspected. Build it with --precision fp32."
+            )
+        rows = candidates[candidates[:, 4] >= self.thresholds[candidates[:, 5].astype(np.intp)]]
+        height, width = shape[:2]
+        boxes = rows[:, :4]
+        boxes *= np.array([width / covered[1], height / covered[0]] * 2, np.float32)
+        np.minimum(np.maximum(boxes, 0), np.array([width, height] * 2, np.float32), out=boxes)
+        sizes = boxes[:, 2:] - boxes[:, :2]
+        class_id = rows[:, 5].astype(np.int64)
+        keep = np.flatnonzero(sizes.min(1) > 0)  # the others lay wholly in the padding
+        if self.nms_iou is not None and len(keep) > 1:
+            xywh = np.concatenate([boxes[keep, :2], sizes[keep]], 1, dtype=np.float64)
+            survivors: Any = cv2.dnn.NMSBoxesBatched(xywh, rows[keep, 4], class_id[keep], 0, self.nms_iou)  # type: ignore[arg-type]
+            keep = keep[np.asarray(survivors, np.intp)]
+        capped = bool(candidates[-1, 4] >= self.lowest)
+        return Detections(boxes[keep], rows[keep, 4], class_id[keep], self.classes, capped)

@@ -1,0 +1,73 @@
+"""The one rule that turns a frame into the network's input, in training, evaluation and deployment.
+
+The frame becomes 8-bit, is scaled bilinearly to fit with its shape kept, and is placed at the top left.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from edgedet.errors import EdgedetError
+
+PAD = 114
+UNKNOWN_RANGE_BELOW = 4096  # a 16-bit frame that stays under this is probably 8-, 10- or 12-bit data
+
+
+def checked_pixel_range(pixel_range: tuple[int, int] | None) -> tuple[int, int] | None:
+    if pixel_range is not None and not (
+        len(pixel_range) == 2 and 0 <= pixel_range[0] < pixel_range[1] <= 65535
+    ):
+        raise EdgedetError(
+            f"The pixel range {pixel_range} is not valid. Give LOW then HIGH, within 0 to 65535."
+        )
+    return pixel_range
+
+
+def to_8_bit(frame: np.ndarray, pixel_range: tuple[int, int] | None) -> np.ndarray:
+    """Check a frame, and give it as (H, W) grey or (H, W, 3) BGR bytes."""
+    if not isinstance(frame, np.ndarray):
+        raise EdgedetError(
+            f"A frame must be a numpy array, not {type(frame).__name__}. Check that the camera or file was read."
+        )
+    if frame.size == 0 or not (frame.ndim == 2 or (frame.ndim == 3 and frame.shape[2] in (1, 3, 4))):
+        raise EdgedetError(f"A frame of shape {frame.shape} is no image. Give (H, W) grey or (H, W, 3) BGR.")
+    if frame.ndim == 3 and frame.shape[2] != 3:
+        frame = frame[..., 0] if frame.shape[2] == 1 else frame[..., :3]
+    if frame.dtype == np.uint8:
+        return frame
+    if frame.dtype != np.uint16:
+        raise EdgedetError(f"A frame of {frame.dtype} has no known range. Give uint8 or uint16 pixels.")
+    if pixel_range is None and frame.max() < UNKNOWN_RANGE_BELOW:
+        raise EdgedetError(
+            f"This 16-bit frame reaches only {frame.max()}, and would be nearly black on the full range. State the "
+            "camera's range: --pixel-range 0 4095 for 12 bits, or pixel_range=(0, 4095) in Python."
+        )
+    low, high = pixel_range or (0, 65535)
+    return cv2.convertScaleAbs(
+        np.maximum(frame, low), alpha=255 / (high - low), beta=-low * 255 / (high - low)
+    )
+
+
+def fitted_size(shape: tuple[int, ...], imgsz: tuple[int, int], zoom: float = 1) -> tuple[int, int]:
+    """The height and width that a frame of this shape is scaled to."""
+    scale = zoom * min(imgsz[0] / shape[0], imgsz[1] / shape[1])
+    return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
+
+
+def resize_into(frame: np.ndarray, target: np.ndarray) -> None:
+    """Scale an 8-bit frame to fill `target`, a (h, w, 3) array or a window on one."""
+    size = target.shape[1::-1]
+    if frame.ndim == 2:
+        cv2.cvtColor(cv2.resize(frame, size), cv2.COLOR_GRAY2BGR, dst=target)
+    else:
+        cv2.resize(frame, size, dst=target)
+
+
+def letterbox(frame: np.ndarray, canvas: np.ndarray) -> tuple[int, int]:
+    """Fill `canvas` (H, W, 3) from an 8-bit frame. Returns the height and width that the frame covers."""
+    height, width = fitted_size(frame.shape, canvas.shape[:2])
+    resize_into(frame, canvas[:height, :width])
+    canvas[height:] = PAD
+    canvas[:height, width:] = PAD
+    return height, width

@@ -1,0 +1,1 @@
+"""Training: one loop, with a loss for each family. Needs torch."""
