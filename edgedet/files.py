@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import os
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
-
-def beside(path: Path) -> Path:
-    """An unused hidden name in the same folder, so that a rename to `path` is atomic."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+DRAFT_SUFFIX = ".edgedet-draft"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    draft = beside(path)
+def write_atomically(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all are on the disk. They are then renamed into place, in order."""
+    drafts: dict[Path, Path] = {}
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            drafts[path] = path.with_name(f".{uuid.uuid4().hex}{DRAFT_SUFFIX}")
+            with drafts[path].open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

@@ -37,9 +37,7 @@ def find_model(model: str | Path) -> Source:
     if path.is_dir():
         if not (path / MANIFEST).is_file():
             inside = next(iter(sorted([*path.glob("*.safetensors"), *path.glob("*.onnx")])), None)
-            remedy = (
-                f"Did you mean {inside}?" if inside else "Make one with `edgedet build-engine MODEL -o DIR`."
-            )
+            remedy = f"Did you mean {inside}?" if inside else "Make one with `edgedet build-engine MODEL -o DIR`."
             raise EdgedetError(f"{path} has no {MANIFEST}, so it is not an engine. {remedy}")
         return Source(name, "engine", onnx=path / ENGINE_ONNX)
     if not path.exists():
@@ -50,9 +48,7 @@ def find_model(model: str | Path) -> Source:
         return Source(name, "onnx", onnx=path)
     if (path.parent / MANIFEST).is_file():
         raise EdgedetError(f"{path} is only part of an engine. Give its folder, {path.parent}.")
-    raise EdgedetError(
-        f"{path} is not a model. Give a .safetensors checkpoint, an .onnx file or an engine folder."
-    )
+    raise EdgedetError(f"{path} is not a model. Give a .safetensors checkpoint, an .onnx file or an engine folder.")
 
 
 def _not_found(name: str) -> str:

@@ -53,9 +53,7 @@ class ModelSpec:
             check_format(stored["format_version"], path)
             return cls.from_dict(stored["model"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise EdgedetError(
-                f"{path} has a damaged description ({error}). Copy or make it again."
-            ) from error
+            raise EdgedetError(f"{path} has a damaged description ({error}). Copy or make it again.") from error
 
 
 def check_format(version: int, path: Path) -> None:

@@ -84,8 +84,7 @@ def _read_checked(path: Path, label: Path, size: tuple[int, int] | None) -> np.n
         else "The image was probably resized after labelling. Use the original"
     )
     raise EdgedetError(
-        f"{path} is {width}×{height} as displayed, but {label} says {size[0]}×{size[1]}. "
-        f"{advice}, or label it again."
+        f"{path} is {width}×{height} as displayed, but {label} says {size[0]}×{size[1]}. {advice}, or label it again."
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,10 +17,8 @@ from edgedet.data.voc import read_voc
 from edgedet.errors import EdgedetError
 
 # Tried in order. A reader gives None when the set has no labels of its format.
-READERS: dict[str, Callable[[Layout], Labels | None]] = {
-    "voc": read_voc,
-    "coco": read_coco,
-}
+READERS: dict[str, Callable[[Layout], Labels | None]] = {"voc": read_voc, "coco": read_coco}
+log = logging.getLogger(__name__)
 
 
 def open_dataset(source: str | Path) -> Dataset:
@@ -39,7 +38,10 @@ def open_dataset(source: str | Path) -> Dataset:
             if path.is_file():  # other folders are other splits' business
                 folders = {item.image.parent for item in labels.images}
                 images = [image for image in images if image.parent in folders]
-            return assemble(layout.root, label_format, labels, images)
+            dataset = assemble(layout.root, label_format, labels, images)
+            for warning in dataset.warnings:
+                log.warning("%s", warning)
+            return dataset
     raise EdgedetError(
         f"{path} holds no labels in a supported format ({', '.join(READERS).upper()}). "
         "Give the folder that holds both images and labels, or export the labels in one of these formats."

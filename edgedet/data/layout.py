@@ -101,8 +101,7 @@ class Layout:
             )
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
             raise EdgedetError(
-                f"{label}: its image '{name}' could be {ranked[0][1]} or {ranked[1][1]}. "
-                "Rename or remove one of them."
+                f"{label}: its image '{name}' could be {ranked[0][1]} or {ranked[1][1]}. Rename or remove one of them."
             )
         return ranked[0][1]
 

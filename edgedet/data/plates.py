@@ -91,9 +91,7 @@ def _pick_finish(rng: np.random.Generator, kind: str) -> _Finish:
 
 def _lighting(rng: np.random.Generator, finish: _Finish) -> np.ndarray:
     across = finish.shading * rng.uniform(0.6, 1.6) * _wave(rng, PLATE_SIZE, 150)
-    across += (
-        finish.banding * rng.uniform(0.4, 1.4) * (_wave(rng, PLATE_SIZE, 22) + _wave(rng, PLATE_SIZE, 5) / 2)
-    )
+    across += finish.banding * rng.uniform(0.4, 1.4) * (_wave(rng, PLATE_SIZE, 22) + _wave(rng, PLATE_SIZE, 5) / 2)
     down = finish.shading * rng.uniform(0.1, 0.5) * _wave(rng, PLATE_SIZE, 150)
     light = np.outer(np.exp(down), np.exp(across))
     # The cap keeps glare from washing a defect out of its box.
@@ -158,9 +156,7 @@ def _paint_crazing(rng: np.random.Generator, height: int, width: int, grain: flo
     """A field of short jagged cracks, mostly across the strip."""
     cracks = np.zeros((height, width), np.uint8)
     for centre in _scatter(rng, height, width, rng.uniform(20, 28), rng.uniform(10, 15)):
-        heading = rng.normal(0, 0.25 if rng.random() < 0.85 else 1.2) + rng.normal(
-            0, 0.7, rng.integers(5, 13)
-        )
+        heading = rng.normal(0, 0.25 if rng.random() < 0.85 else 1.2) + rng.normal(0, 0.7, rng.integers(5, 13))
         path = np.cumsum(3.5 * np.stack([np.cos(heading), np.sin(heading)], axis=1), axis=0)
         points = (path - path.mean(axis=0) + centre).round().astype(np.int32)
         cv2.polylines(cracks, [points], False, (int(rng.integers(140, 256)),), 1, cv2.LINE_4)

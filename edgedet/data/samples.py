@@ -27,10 +27,7 @@ def sample_set() -> Dataset:
         name="samples",
         format="generated",
         classes=CLASSES,
-        splits={
-            "train": generate_plates(TRAIN_COUNT, TRAIN_SEED),
-            "val": generate_plates(VAL_COUNT, VAL_SEED),
-        },
+        splits={"train": generate_plates(TRAIN_COUNT, TRAIN_SEED), "val": generate_plates(VAL_COUNT, VAL_SEED)},
         generated=True,
     )
 

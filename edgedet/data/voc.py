@@ -31,8 +31,7 @@ def read_voc(layout: Layout) -> Labels | None:
     classes = sorted({box.name for image in images for box in image.boxes})
     listed = _listed_splits(layout)
     return Labels(
-        classes,
-        [replace(image, split=split) for image in images for split in listed.get(image.image, [image.split])],
+        classes, [replace(image, split=split) for image in images for split in listed.get(image.image, [image.split])]
     )
 
 
@@ -48,8 +47,7 @@ def _box(element: Element, where: str) -> Box:
     if not name:
         raise ValueError(f"{where} has no <name>")
     x1, y1, x2, y2 = (
-        number(element.findtext(f"bndbox/{tag}"), f"<{tag}> of {where}")
-        for tag in ("xmin", "ymin", "xmax", "ymax")
+        number(element.findtext(f"bndbox/{tag}"), f"<{tag}> of {where}") for tag in ("xmin", "ymin", "xmax", "ymax")
     )
     if x2 < x1 or y2 < y1:
         raise ValueError(f"{where} ends at ({x2:g}, {y2:g}), before its start at ({x1:g}, {y1:g})")

@@ -36,9 +36,7 @@ class MeanAP:
     ap50_by_class: dict[str, float]  # of the classes that have labels
 
 
-def mean_average_precision(
-    truth: Sequence[Labelled], found: Sequence[Found], classes: Sequence[str]
-) -> MeanAP | None:
+def mean_average_precision(truth: Sequence[Labelled], found: Sequence[Found], classes: Sequence[str]) -> MeanAP | None:
     """None where nothing is labelled, since AP then has no meaning."""
     if not any(len(image.class_id) for image in truth):
         return None
@@ -47,10 +45,8 @@ def mean_average_precision(
     evaluation.params.maxDets = [100]
     evaluation.evaluate()
     evaluation.accumulate()
-    ap = 100 * evaluation.eval["precision"][..., 0, 0].mean(
-        1
-    )  # (IoU thresholds, classes); negative: no labels
-    labelled = np.flatnonzero(ap[0] >= 0)
+    ap = 100 * evaluation.eval["precision"][..., 0, 0].mean(1)  # (IoU thresholds, classes); negative: no labels
+    labelled = np.flatnonzero(ap[0] >= 0).tolist()
     by_class = {classes[number]: float(ap[0, number]) for number in labelled}
     return MeanAP(float(ap[0, labelled].mean()), float(ap[:, labelled].mean()), by_class)
 
@@ -63,9 +59,7 @@ def _coco(images: Sequence[Labelled], classes: Sequence[str]) -> COCO:
     annotations: list[dict[str, Any]] = []
     for image_id, image in enumerate(images):
         scores = getattr(image, "confidence", np.ones(len(image.class_id))).tolist()
-        for (x1, y1, x2, y2), class_id, score in zip(
-            image.xyxy.tolist(), image.class_id.tolist(), scores, strict=True
-        ):
+        for (x1, y1, x2, y2), class_id, score in zip(image.xyxy.tolist(), image.class_id.tolist(), scores, strict=True):
             annotations.append(
                 {
                     "id": len(annotations) + 1,
@@ -79,9 +73,7 @@ def _coco(images: Sequence[Labelled], classes: Sequence[str]) -> COCO:
             )
     categories = [{"id": number, "name": name} for number, name in enumerate(classes)]
     listed = [{"id": number} for number in range(len(images))]
-    return COCO(
-        {"images": listed, "categories": categories, "annotations": annotations}, print_function=_silent
-    )
+    return COCO({"images": listed, "categories": categories, "annotations": annotations}, print_function=_silent)
 
 
 class Outcomes:

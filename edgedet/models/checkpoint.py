@@ -45,7 +45,7 @@ def build_model(spec: ModelSpec, weights: Mapping[str, Tensor] | None = None, se
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     tensors = checkpoint.weights | {RESUME_PREFIX + key: value for key, value in checkpoint.resume.items()}
     packed = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
-    write_atomically(path, safetensors.torch.save(packed, checkpoint.spec.to_metadata()))
+    write_atomically({path: safetensors.torch.save(packed, checkpoint.spec.to_metadata())})
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -56,8 +56,6 @@ def load_checkpoint(path: Path) -> Checkpoint:
     except safetensors.SafetensorError as error:
         raise EdgedetError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again.") from error
     resume = {
-        key.removeprefix(RESUME_PREFIX): tensors.pop(key)
-        for key in list(tensors)
-        if key.startswith(RESUME_PREFIX)
+        key.removeprefix(RESUME_PREFIX): tensors.pop(key) for key in list(tensors) if key.startswith(RESUME_PREFIX)
     }
     return Checkpoint(spec, tensors, resume)

@@ -59,12 +59,7 @@ Config = DetrConfig | YoloConfig
 
 _SA_DETR_L = DetrConfig(
     stem=(32, 48),
-    stages=(
-        Stage(48, 128, 3, 32),
-        Stage(64, 256, 3, 144),
-        Stage(128, 512, 5, 160, 2),
-        Stage(128, 1024, 5, 256),
-    ),
+    stages=(Stage(48, 128, 3, 32), Stage(64, 256, 3, 144), Stage(128, 512, 5, 160, 2), Stage(128, 1024, 5, 256)),
     hg_stages=(Stage(48, 128, 6), Stage(96, 512, 6), Stage(192, 1024, 6, blocks=3), Stage(384, 2048, 6)),
     width=256,
     heads=8,
@@ -84,12 +79,7 @@ ARCHITECTURES: dict[str, Config] = {
     ),
     "sa-detr-s": DetrConfig(
         stem=(24, 32),
-        stages=(
-            Stage(32, 96, 3, 24),
-            Stage(64, 192, 3, 64),
-            Stage(96, 384, 3, 96, 2),
-            Stage(128, 768, 3, 128),
-        ),
+        stages=(Stage(32, 96, 3, 24), Stage(64, 192, 3, 64), Stage(96, 384, 3, 96, 2), Stage(128, 768, 3, 128)),
         width=192,
         heads=6,
         layers=3,

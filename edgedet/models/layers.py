@@ -43,7 +43,7 @@ def to_tokens(maps: Sequence[Tensor]) -> Tensor:
 def take_rows(rows: Tensor, index: Tensor) -> Tensor:
     """Rows (B, K, C) of (B, N, C), or of one (N, C) table, by index (B, K)."""
     if rows.dim() == 2:
-        return rows[index]
+        return nn.functional.embedding(index, rows)
     return rows.gather(1, index.unsqueeze(-1).expand(-1, -1, rows.shape[-1]))
 
 
@@ -172,5 +172,5 @@ class BestPairs(nn.Module):
         """Each pair's row (B, K), and its confidence and class (B, K, 2), best first."""
         classes = logits.shape[-1]
         best, pair = self.precise(logits.flatten(1)).topk(self.count)
-        row = torch.div(pair, classes, rounding_mode="trunc")
+        row = pair // classes
         return row, torch.stack([best.sigmoid(), (pair - row * classes).to(best.dtype)], -1)

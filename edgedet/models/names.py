@@ -27,15 +27,13 @@ def parse_architecture(name: str) -> Config:
     for setting in filter(None, settings.split(",")):
         key, _, text = (part.strip() for part in setting.partition("="))
         if key not in config.settings:
-            raise EdgedetError(
-                f"{base} has no setting '{key}'. Its settings are {', '.join(config.settings)}."
-            )
+            raise EdgedetError(f"{base} has no setting '{key}'. Its settings are {', '.join(config.settings)}.")
         changes: dict[str, Any] = {key: _setting(key, text, is_switch=isinstance(getattr(config, key), bool))}
         config = replace(config, **changes)
     return config
 
 
-def _setting(key: str, text: str, is_switch: bool) -> bool | float:
+def _setting(key: str, text: str, is_switch: bool) -> Any:
     try:
         value = json.loads(text.lower()) if is_switch else float(text)
     except ValueError:
@@ -48,7 +46,7 @@ def _setting(key: str, text: str, is_switch: bool) -> bool | float:
 
 
 def config_of(spec: ModelSpec) -> Config:
-    fields = {key: tuple(x) if isinstance(x, list) else x for key, x in spec.config.items()}
+    fields: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in spec.config.items()}
     if spec.family == YoloConfig.family:
         return YoloConfig(**fields)
     for key in ("stages", "hg_stages"):
@@ -56,9 +54,13 @@ def config_of(spec: ModelSpec) -> Config:
     return DetrConfig(**fields)
 
 
-def checked_size(imgsz: Size, config: Config) -> tuple[int, int]:
-    """(height, width), from one side or both."""
+def as_height_width(imgsz: Size) -> tuple[int, int]:
     height, width = (imgsz, imgsz) if isinstance(imgsz, int) else imgsz
+    return height, width
+
+
+def checked_size(imgsz: Size, config: Config) -> tuple[int, int]:
+    height, width = as_height_width(imgsz)
     step = config.size_multiple
     for side in (height, width):
         if side % step or not MIN_SIDE <= side <= MAX_SIDE:
@@ -70,18 +72,14 @@ def checked_size(imgsz: Size, config: Config) -> tuple[int, int]:
     return height, width
 
 
-def untrained_spec(
-    name: str, imgsz: Size | None = None, classes: int | Sequence[str] | None = None
-) -> ModelSpec:
+def untrained_spec(name: str, imgsz: Size | None = None, classes: int | Sequence[str] | None = None) -> ModelSpec:
     """`classes` is their names or their number; by default there are as many as in the family's paper."""
     config = parse_architecture(name)
     if classes is None:
         classes = config.default_classes
     if not 1 <= (classes if isinstance(classes, int) else len(classes)) <= MAX_CLASSES:
         raise EdgedetError(f"A model needs from 1 to {MAX_CLASSES:,} classes.")
-    names = (
-        tuple(f"class_{number}" for number in range(classes)) if isinstance(classes, int) else tuple(classes)
-    )
+    names = tuple(f"class_{number}" for number in range(classes)) if isinstance(classes, int) else tuple(classes)
     return ModelSpec(
         architecture=name,
         family=config.family,

@@ -44,18 +44,14 @@ class Detections:
 class Decoder:
     """Applies a model's thresholds and NMS to its candidates, and maps them onto the frame."""
 
-    def __init__(
-        self, classes: tuple[str, ...], confidence: float | tuple[float, ...], nms_iou: float | None
-    ):
+    def __init__(self, classes: tuple[str, ...], confidence: float | tuple[float, ...], nms_iou: float | None):
         self.classes, self.nms_iou = classes, nms_iou
         self.thresholds = np.full(len(classes), confidence, np.float32)
         self.lowest = float(self.thresholds.min())
         if not (self.lowest >= 0 and self.thresholds.max() <= 1):
             raise EdgedetError(f"A confidence of {confidence} is not valid. Give a number from 0 to 1.")
 
-    def __call__(
-        self, candidates: np.ndarray, covered: tuple[int, int], shape: tuple[int, ...]
-    ) -> Detections:
+    def __call__(self, candidates: np.ndarray, covered: tuple[int, int], shape: tuple[int, ...]) -> Detections:
         """`candidates` (K, 6) are for a frame of `shape` that was scaled to `covered` (height, width)."""
         if not np.isfinite(candidates).all():
             raise EdgedetError(

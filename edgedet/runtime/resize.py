@@ -5,6 +5,9 @@ The frame becomes 8-bit, is scaled bilinearly to fit with its shape kept, and is
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Protocol
+
 import cv2
 import numpy as np
 
@@ -14,13 +17,16 @@ PAD = 114
 UNKNOWN_RANGE_BELOW = 4096  # a 16-bit frame that stays under this is probably 8-, 10- or 12-bit data
 
 
+class Stored(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def read(self) -> Callable[[], np.ndarray]: ...
+
+
 def checked_pixel_range(pixel_range: tuple[int, int] | None) -> tuple[int, int] | None:
-    if pixel_range is not None and not (
-        len(pixel_range) == 2 and 0 <= pixel_range[0] < pixel_range[1] <= 65535
-    ):
-        raise EdgedetError(
-            f"The pixel range {pixel_range} is not valid. Give LOW then HIGH, within 0 to 65535."
-        )
+    if pixel_range is not None and not (len(pixel_range) == 2 and 0 <= pixel_range[0] < pixel_range[1] <= 65535):
+        raise EdgedetError(f"The pixel range {pixel_range} is not valid. Give LOW then HIGH, within 0 to 65535.")
     return pixel_range
 
 
@@ -44,9 +50,15 @@ def to_8_bit(frame: np.ndarray, pixel_range: tuple[int, int] | None) -> np.ndarr
             "camera's range: --pixel-range 0 4095 for 12 bits, or pixel_range=(0, 4095) in Python."
         )
     low, high = pixel_range or (0, 65535)
-    return cv2.convertScaleAbs(
-        np.maximum(frame, low), alpha=255 / (high - low), beta=-low * 255 / (high - low)
-    )
+    return cv2.convertScaleAbs(np.maximum(frame, low), alpha=255 / (high - low), beta=-low * 255 / (high - low))
+
+
+def read_8_bit(image: Stored, pixel_range: tuple[int, int] | None) -> np.ndarray:
+    frame = image.read()
+    try:
+        return to_8_bit(frame, pixel_range)
+    except EdgedetError as error:
+        raise EdgedetError(f"{image.name}: {error}") from None
 
 
 def fitted_size(shape: tuple[int, ...], imgsz: tuple[int, int], zoom: float = 1) -> tuple[int, int]:

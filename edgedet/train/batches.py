@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from edgedet.data.dataset import Sample
-from edgedet.errors import EdgedetError
-from edgedet.runtime.resize import PAD, fitted_size, resize_into, to_8_bit
+from edgedet.runtime.resize import PAD, fitted_size, read_8_bit, resize_into
 from edgedet.train.recipe import Recipe
 
 CACHE_BYTES = 4 << 30
@@ -45,14 +44,7 @@ class Frames:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        if index in self.cache:
-            return self.cache[index]
-        sample = self.samples[index]
-        image = sample.read()
-        try:
-            return to_8_bit(image, self.pixel_range)
-        except EdgedetError as error:
-            raise EdgedetError(f"{sample.name}: {error}") from None
+        return self.cache[index] if index in self.cache else read_8_bit(self.samples[index], self.pixel_range)
 
 
 class Batches:
@@ -69,10 +61,7 @@ class Batches:
         order = rng.permutation(len(self.frames))[: len(self) * self.size]
         for indices in order.reshape(len(self), self.size).tolist():
             pixels = np.full((self.size, *self.imgsz, 3), PAD, np.uint8)
-            labels = [
-                self._compose(canvas, index, rng, closing)
-                for canvas, index in zip(pixels, indices, strict=True)
-            ]
+            labels = [self._compose(canvas, index, rng, closing) for canvas, index in zip(pixels, indices, strict=True)]
             padded = torch.full((self.size, max(1, *map(len, labels)), 5), -1.0)
             for rows, boxes in zip(padded, labels, strict=True):
                 rows[: len(boxes)] = torch.from_numpy(boxes)
@@ -90,14 +79,12 @@ class Batches:
         shifts = np.array([(left, top, left, top, 0) for top in (0, y) for left in (0, x)])
         indices = rng.permutation([index, *rng.integers(len(self.frames), size=3)]).tolist()
         pieces = zip(windows, indices, shifts, strict=True)
-        return np.concatenate(
-            [self._paste(window, piece, zoom, rng) + shift for window, piece, shift in pieces]
-        )
+        return np.concatenate([self._paste(window, piece, zoom, rng) + shift for window, piece, shift in pieces])
 
     def _paste(self, window: np.ndarray, index: int, zoom: float, rng: np.random.Generator) -> np.ndarray:
         frame, sample = self.frames[index], self.frames.samples[index]
         height, width = fitted_size(frame.shape, self.imgsz, (1 + zoom) ** rng.uniform(-1, 1))
-        image = np.empty((height, width, 3), np.uint8)
+        image: np.ndarray = np.empty((height, width, 3), np.uint8)
         resize_into(frame, image)
         boxes = sample.xyxy * np.tile([width / frame.shape[1], height / frame.shape[0]], 2)
         boxes = boxes.clip(0, [width, height] * 2)

@@ -77,9 +77,7 @@ def add_noise(labels: Labels, classes: int, queries: int) -> tuple[NoisyQueries,
     groups, device = max(1, queries // QUERIES_PER_NOISY_PAIR // most), labels.boxes.device
     shape = (images, groups, 2, most)
     class_id = labels.class_id[:, None, None].expand(shape)
-    class_id = class_id.where(
-        torch.rand(shape, device=device) >= RELABEL_CHANCE, torch.randint_like(class_id, classes)
-    )
+    class_id = class_id.where(torch.rand(shape, device=device) >= RELABEL_CHANCE, torch.randint_like(class_id, classes))
 
     boxes = labels.boxes[:, None, None]
     amount = torch.rand(*shape, 4, device=device) + torch.arange(2, device=device)[:, None, None]

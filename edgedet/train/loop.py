@@ -51,9 +51,7 @@ def fit(
     record = dict(spec.training or {})
     history: list[dict[str, float]] = list(record.get("history", []))
     mixed = _has_bf16(device)
-    log.info(
-        "Training on the %s in %s.", "GPU" if device.type == "cuda" else "CPU", "BF16" if mixed else "FP32"
-    )
+    log.info("Training on the %s in %s.", "GPU" if device.type == "cuda" else "CPU", "BF16" if mixed else "FP32")
 
     for epoch in range(len(history), recipe.epochs):
         started, losses = time.perf_counter(), []
@@ -75,15 +73,8 @@ def fit(
         scores, threshold = _validate(optimizer.average, spec, held_out, batches.size, device)
         row = {"loss": float(np.mean(losses)), **scores, "seconds": time.perf_counter() - started}
         history.append({key: round(value, 3) for key, value in row.items()})
-        log.info(
-            "Epoch %d/%d: loss %.3f, mAP50 %.1f, mAP50:95 %.1f, %.0f s",
-            epoch + 1,
-            recipe.epochs,
-            *row.values(),
-        )
-        spec = replace(
-            spec, confidence=(threshold,) * len(spec.classes), training=record | {"history": history}
-        )
+        log.info("Epoch %d/%d: loss %.3f, mAP50 %.1f, mAP50:95 %.1f, %.0f s", epoch + 1, recipe.epochs, *row.values())
+        spec = replace(spec, confidence=(threshold,) * len(spec.classes), training=record | {"history": history})
         # The best is written first: a kill between the two then only repeats an epoch.
         if _fitness(history[-1]) >= max(map(_fitness, history)):
             save_checkpoint(out / BEST, Checkpoint(spec, weights, {}))

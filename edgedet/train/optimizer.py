@@ -38,9 +38,7 @@ class Optimizer:
         ]
         if hidden:
             views = list(self.matrices.values())
-            self.rules.append(
-                torch.optim.Muon(views, weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw")
-            )
+            self.rules.append(torch.optim.Muon(views, weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"))
 
     def rate(self, step: int) -> float:
         """A linear warm-up, then a linear fall."""

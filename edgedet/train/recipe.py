@@ -56,11 +56,7 @@ def _complaint(name: str, kind: str, value: Any) -> str | None:
     if "tuple" in kind:
         is_pair = isinstance(value, tuple) and [type(x) for x in value] == [int, int]
         fits = value is None or is_pair or (kind.startswith("int") and type(value) is int)
-        return (
-            None
-            if fits
-            else "whole numbers, such as " + ("640 or [480, 640]" if name == "imgsz" else "[0, 4095]")
-        )
+        return None if fits else "whole numbers, such as " + ("640 or [480, 640]" if name == "imgsz" else "[0, 4095]")
     if name == "optimizer":
         return None if value in OPTIMIZERS else f"one of {', '.join(OPTIMIZERS)}"
     if kind == "str":
@@ -81,9 +77,7 @@ def read_recipe(path: Path) -> Recipe:
     except FileNotFoundError:
         raise EdgedetError(f"{path} does not exist. Give the path of a recipe, or a model's name.") from None
     except ValueError as error:
-        raise EdgedetError(
-            f"{path} is not valid TOML in UTF-8: {error}. Correct it and save it again."
-        ) from error
+        raise EdgedetError(f"{path} is not valid TOML in UTF-8: {error}. Correct it and save it again.") from error
     known = [field.name for field in fields(Recipe)]
     if unknown := [key for key in settings if key not in known]:
         raise EdgedetError(f"{path}: '{unknown[0]}' is not a setting. The settings are {', '.join(known)}.")

@@ -40,20 +40,14 @@ def train(
     recipe = read_recipe(Path(model)) if is_recipe else Recipe(str(model))
     recipe = replace(recipe, **{key: value for key, value in settings.items() if value is not None})
     if not recipe.data:
-        raise EdgedetError(
-            "Training needs labelled images. Give --data PATH, or --data samples to try it out."
-        )
+        raise EdgedetError("Training needs labelled images. Give --data PATH, or --data samples to try it out.")
     folder = _run_folder(Path(model).stem.partition(":")[0], out, resume)
     dataset = open_dataset(recipe.data)
-    for warning in dataset.warnings:
-        log.warning("%s", warning)
     training, held_out, chosen_on = _divide(dataset, recipe)
 
     # Checkpoints are passed around, so they keep names but not this machine's paths.
     record = {
-        "recipe": asdict(
-            replace(recipe, model=Path(recipe.model).name, data=Path(recipe.data).resolve().name)
-        ),
+        "recipe": asdict(replace(recipe, model=Path(recipe.model).name, data=Path(recipe.data).resolve().name)),
         "images": len(training),
         "chosen_on": chosen_on,
     }
@@ -64,12 +58,7 @@ def train(
     else:
         spec, network = _starting_point(recipe, dataset.classes)
         spec = replace(spec, training=record)
-    log.info(
-        "%d images to learn from; the best epoch is chosen on %s (%d).",
-        len(training),
-        chosen_on,
-        len(held_out),
-    )
+    log.info("%d images to learn from; the best epoch is chosen on %s (%d).", len(training), chosen_on, len(held_out))
     frames = Frames(training, spec.pixel_range), Frames(held_out, spec.pixel_range)
     folder.mkdir(parents=True, exist_ok=True)
     fit(network, spec, recipe, *frames, folder, resumed, on_step)
@@ -87,13 +76,9 @@ def _run_folder(name: str, out: str | Path | None, resume: bool) -> Path:
         out = latest if resume else folder
     folder = Path(out)
     if resume and not (folder / LAST).is_file():
-        raise EdgedetError(
-            f"{folder} has no {LAST} to resume from. Name the run with --out, or leave out --resume."
-        )
+        raise EdgedetError(f"{folder} has no {LAST} to resume from. Name the run with --out, or leave out --resume.")
     if not resume and any((folder / file).exists() for file in (BEST, LAST)):
-        raise EdgedetError(
-            f"{folder} already holds a run. Continue it with --resume, or choose another --out."
-        )
+        raise EdgedetError(f"{folder} already holds a run. Continue it with --resume, or choose another --out.")
     return folder
 
 
@@ -127,21 +112,17 @@ def _hold_out(samples: list[Sample], share: float, seed: int) -> tuple[list[Samp
 
 def _starting_point(recipe: Recipe, classes: tuple[str, ...]) -> tuple[ModelSpec, Model]:
     source = find_model(recipe.model)
-    weights = {}
+    weights: dict[str, Any] = {}
     if source.kind == "architecture":
         spec = untrained_spec(source.name, recipe.imgsz, classes)
     elif source.checkpoint:
         spec, weights, _ = load_checkpoint(source.checkpoint)
         if spec.classes != classes:
-            weights = {
-                key: value for key, value in weights.items() if CLASS_SPECIFIC.isdisjoint(key.split("."))
-            }
+            weights = {key: value for key, value in weights.items() if CLASS_SPECIFIC.isdisjoint(key.split("."))}
         imgsz = checked_size(recipe.imgsz or spec.imgsz, config_of(spec))
         spec = replace(spec, classes=classes, imgsz=imgsz)
     else:
-        raise EdgedetError(
-            f"{source.name} is folded for inference and cannot be trained. Give its checkpoint."
-        )
+        raise EdgedetError(f"{source.name} is folded for inference and cannot be trained. Give its checkpoint.")
     nms_iou = None if spec.nms_iou is None else recipe.nms_iou
     spec = replace(spec, nms_iou=nms_iou, pixel_range=recipe.pixel_range or spec.pixel_range)
     model = build_model(spec, seed=recipe.seed)
@@ -151,10 +132,7 @@ def _starting_point(recipe: Recipe, classes: tuple[str, ...]) -> tuple[ModelSpec
 
 def _check_same_run(spec: ModelSpec, record: dict[str, Any], classes: tuple[str, ...], folder: Path) -> None:
     assert spec.training is not None
-    before = asdict(Recipe(**spec.training["recipe"])) | {
-        "images": spec.training["images"],
-        "classes": spec.classes,
-    }
+    before = asdict(Recipe(**spec.training["recipe"])) | {"images": spec.training["images"], "classes": spec.classes}
     now = record["recipe"] | {"images": record["images"], "classes": classes}
     if changed := [f"{key} was {before[key]!r}, not {now[key]!r}" for key in now if before[key] != now[key]]:
         raise EdgedetError(

@@ -24,9 +24,7 @@ def assign(scores: Tensor, boxes: Tensor, centres: Tensor, batch: Batch) -> tupl
     """
     labels = batch.xyxy[:, :, None]
     reach = (labels[..., 2:] - labels[..., :2]).clamp(min=LEAST_SIDE) / 2
-    inside = ((centres - (labels[..., :2] + labels[..., 2:]) / 2).abs() < reach).all(-1) & batch.real[
-        ..., None
-    ]
+    inside = ((centres - (labels[..., :2] + labels[..., 2:]) / 2).abs() < reach).all(-1) & batch.real[..., None]
     overlap = ciou(labels, boxes[:, None]).clamp(min=0) * inside  # (B, G, N)
     metric = take_rows(scores.transpose(1, 2), batch.class_id).sqrt() * overlap**6
     best = metric.where(inside, -1).topk(CELLS_PER_BOX).indices

@@ -35,9 +35,7 @@ def coco(*file_names, box=None, **sections):
     """One dent on each image. `box` overrides an annotation's entries, and `sections` the document's."""
     annotation = {"category_id": 1, "bbox": [10, 5, 20, 15], **(box or {})}
     document = {
-        "images": [
-            {"id": n, "file_name": name, "width": 60, "height": 40} for n, name in enumerate(file_names)
-        ],
+        "images": [{"id": n, "file_name": name, "width": 60, "height": 40} for n, name in enumerate(file_names)],
         "annotations": [{"id": n, "image_id": n, **annotation} for n in range(len(file_names))],
         "categories": [{"id": 1, "name": "dent"}],
     }

@@ -19,21 +19,13 @@ def put_pairs(root, pairs):
     [
         {"all": {"a.b.xml": "a.b.PNG", "c.jpg.xml": "c.jpg", "d.jpg.XML": "d.jpg.png"}},
         {"all": {"my xml/a.xml": "photos/a.png"}},
-        {
-            "all": {
-                "Annotations/Spur/1.xml": "images/spur/1.png",
-                "Annotations/rig_test/1.xml": "images/rig_test/1.png",
-            }
-        },
+        {"all": {"Annotations/Spur/1.xml": "images/spur/1.png", "Annotations/rig_test/1.xml": "images/rig_test/1.png"}},
         {"train": {"train/1.xml": "train/1.png"}, "val": {"valid/1.xml": "valid/1.png"}},
         {
             "train": {"train/ANNOTATIONS/1.xml": "train/IMAGES/spur/1.png"},
             "val": {"validation/ANNOTATIONS/1.xml": "validation/IMAGES/spur/1.png"},
         },
-        {
-            "train": {"labels/train/1.xml": "train_images/1.png"},
-            "test": {"labels/test/1.xml": "test_images/1.png"},
-        },
+        {"train": {"labels/train/1.xml": "train_images/1.png"}, "test": {"labels/test/1.xml": "test_images/1.png"}},
         {"train": {"xml/1.xml": "Training/1.png"}, "val": {"xml/2.xml": "val2017/2.png"}},
         {"train": {"pcb_train_xml/1.xml": "pcb_train/1.png"}, "val": {"pcb_val_xml/1.xml": "pcb_val/1.png"}},
     ],

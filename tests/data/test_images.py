@@ -92,10 +92,7 @@ def test_a_missing_path_is_named(tmp_path, function):
         function(tmp_path / "gone")
 
 
-@pytest.mark.parametrize(
-    ("name", "pixels"),
-    [("a.txt", RGB), ("a.jpg", DEEP), ("a.pgm", RGB), ("file/a.png", RGB)],
-)
+@pytest.mark.parametrize(("name", "pixels"), [("a.txt", RGB), ("a.jpg", DEEP), ("a.pgm", RGB), ("file/a.png", RGB)])
 def test_what_cannot_be_written_is_refused(tmp_path, name, pixels):
     put(tmp_path / "file")
     with pytest.raises(EdgedetError, match="Cannot write"):

@@ -12,9 +12,7 @@ def open_one(root, label):
 
 
 def test_coordinates_start_at_one_and_every_box_counts(tmp_path):
-    label = voc(
-        ("rust", 0, 1, 60, 40), DENT, DENT, (" pit\n", 7.5, 7, 7.5, 7), extra="<difficult>1</difficult>"
-    )
+    label = voc(("rust", 0, 1, 60, 40), DENT, DENT, (" pit\n", 7.5, 7, 7.5, 7), extra="<difficult>1</difficult>")
     dataset = open_one(tmp_path, label)
     assert (dataset.format, dataset.classes, dataset.warnings) == ("voc", ("dent", "pit", "rust"), [])
     dent = ("dent", 10, 5, 30, 20)

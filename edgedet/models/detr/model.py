@@ -104,9 +104,7 @@ class SaDetr(nn.Module):
         memory = self._memory(pixels)
         queries = self.select(memory)
         content = torch.cat([self.label_embedding(noisy.class_id), queries.content], 1)
-        layers = self._decode(
-            content, torch.cat([noisy.box_logits, queries.box_logits], 1), memory, noisy.mask
-        )
+        layers = self._decode(content, torch.cat([noisy.box_logits, queries.box_logits], 1), memory, noisy.mask)
         return Prediction(queries.class_logits, queries.box_logits.sigmoid()), [
             Prediction(classify(x), box_logits.sigmoid())
             for classify, (x, box_logits) in zip(self.classify, layers, strict=True)

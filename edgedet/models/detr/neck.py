@@ -20,10 +20,7 @@ class AIFI(nn.Module):
 
     def __init__(self, width: int, heads: int, shape: tuple[int, int]) -> None:
         super().__init__()
-        self.attention, self.feed_forward = (
-            SelfAttention(width, heads),
-            mlp(width, 4 * width, width, act=nn.GELU),
-        )
+        self.attention, self.feed_forward = (SelfAttention(width, heads), mlp(width, 4 * width, width, act=nn.GELU))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
         x, y = cells([shape])[0].T[..., None] * 10000.0 ** (-4 * np.arange(width // 4) / width)
         self.position = constant(np.concatenate([np.sin(y), np.cos(y), np.sin(x), np.cos(x)], 1))

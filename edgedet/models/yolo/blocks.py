@@ -19,7 +19,7 @@ class MultiScale(nn.ModuleList):
         return torch.cat([conv(part) for conv, part in zip(self, x.chunk(4, 1), strict=True)], 1)
 
     def fold(self) -> Conv:
-        weights, biases = zip(*(conv.weights() for conv in self), strict=True)
+        weights, biases = zip(*map(Conv.weights, self), strict=True)
         padded = [F.pad(weight, [(7 - weight.shape[-1]) // 2] * 4) for weight in weights]
         return Conv.of(torch.cat(padded), torch.cat(biases), nn.SiLU, groups=4)
 

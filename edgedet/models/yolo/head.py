@@ -59,21 +59,17 @@ class SharedOutputs(nn.Module):
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
-        self.box, self.classify = (
-            _output(width, 4 * BINS, 1),
-            _output(width, classes, _class_prior(classes, 16)),
-        )
+        self.box, self.classify = (_output(width, 4 * BINS, 1), _output(width, classes, _class_prior(classes, 16)))
         self.scales = nn.Parameter(torch.ones(len(STRIDES)))
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        return [
-            torch.cat([self.box(x) * self.scales[level], self.classify(x)], 1) for level, x in enumerate(maps)
-        ]
+        return [torch.cat([self.box(x) * self.scales[level], self.classify(x)], 1) for level, x in enumerate(maps)]
 
     def fold(self) -> nn.Module:
-        pairs = list(zip(self.box.weights(), self.classify.weights(), strict=True))
+        (box, box_bias), (classify, class_bias) = self.box.weights(), self.classify.weights()
         return PerLevel(
-            Conv.of(*(torch.cat([box * scale, classify]) for box, classify in pairs)) for scale in self.scales
+            Conv.of(torch.cat([box * scale, classify]), torch.cat([box_bias * scale, class_bias]))
+            for scale in self.scales
         )
 
 

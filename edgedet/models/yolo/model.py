@@ -26,9 +26,7 @@ class CelYolo(nn.Module):
             C3k2(w8, w16, c3k, 0.25),
         )
         self.to_16 = nn.Sequential(Conv(w16, w16, 3, 2), C3k2(w16, w16, True))
-        self.to_32 = nn.Sequential(
-            Conv(w16, w32, 3, 2), C3k2(w32, w32, True, emsc=config.emsc), SPPF(w32), C2PSA(w32)
-        )
+        self.to_32 = nn.Sequential(Conv(w16, w32, 3, 2), C3k2(w32, w32, True, emsc=config.emsc), SPPF(w32), C2PSA(w32))
         widths, columns = [w16, w16, w32], [width for _, width in shapes]
         self.top_down = CGRFPN(widths, columns, config.layer_scale) if config.cgrfpn else FPN(widths, w8, c3k)
         widths = self.top_down.widths

@@ -27,7 +27,7 @@ class RowCalibration(nn.Module):
         super().__init__()
         inner = width // ratio
         self.conv = BiasedConv(width, inner, (1, STRIP), groups=inner)
-        self.norm = batch_norm(inner)
+        self.norm: nn.Module = batch_norm(inner)
         self.columns = columns
 
     def forward(self, rows: Tensor, columns: Tensor) -> Tensor:
@@ -61,9 +61,7 @@ class RCA(nn.Module):
     def __init__(self, width: int, kernel: int, ratio: int, columns: int) -> None:
         super().__init__()
         self.along_rows = RowCalibration(width, ratio, columns)
-        self.along_columns = BiasedConv(
-            width // ratio, width, (STRIP, 1), groups=width // ratio, act=nn.Sigmoid
-        )
+        self.along_columns = BiasedConv(width // ratio, width, (STRIP, 1), groups=width // ratio, act=nn.Sigmoid)
         self.local = BiasedConv(width, width, kernel, groups=width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -135,9 +133,7 @@ class CGRFPN(nn.Module):
         super().__init__()
         self.widths = widths
         self.context = PCE(widths, columns[-1] // 2)
-        self.calibrate = nn.ModuleList(
-            RCM(*level, layer_scale) for level in zip(widths, columns, strict=True)
-        )
+        self.calibrate = nn.ModuleList(RCM(*level, layer_scale) for level in zip(widths, columns, strict=True))
         self.fuse = nn.ModuleList([DIF(widths[1], widths[0]), DIF(widths[2], widths[1])])
         self.gate = nn.ModuleList(FBM(width) for width in widths)
 

@@ -1,0 +1,1 @@
+"""Compiling a graph and running the result, one file for each backend."""

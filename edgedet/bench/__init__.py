@@ -1,0 +1,1 @@
+"""Measuring speed and accuracy on one and the same engine."""

@@ -1,0 +1,173 @@
+"""The `edgedet` command. Each subcommand imports what it needs, so that all of them start quickly."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgedet import __version__
+from edgedet.cli import printing
+from edgedet.cli.options import MODEL_HELP, Backend, Classes, Imgsz, Json, Model, PixelRange, Precision
+from edgedet.errors import EdgedetError
+from edgedet.imports import require
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+log = logging.getLogger("edgedet")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"edgedet {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _edgedet(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Surface-defect detectors, from labelled images to a verified, fast engine."""
+
+
+@app.command()
+def train(
+    model: Annotated[str, typer.Argument(metavar="MODEL|RECIPE.toml", help="What to start from, or a recipe.")],
+    data: Annotated[str | None, typer.Option(help="A VOC or COCO set, or `samples`.")] = None,
+    imgsz: Imgsz = None,
+    epochs: Annotated[int | None, typer.Option(help="Default: the recipe's, or 100.")] = None,
+    batch: Annotated[int | None, typer.Option(help="Default: the recipe's, or 16.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: the recipe's, or 0.")] = None,
+    pixel_range: PixelRange = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Default: a new folder in runs/.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run from its last epoch.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a model on labelled images."""
+    for module in ("torch", "safetensors", "scipy", "tomli"):
+        require(module, "Training")
+    from edgedet.train import run
+
+    settings = {"data": data, "imgsz": imgsz, "epochs": epochs, "batch": batch, "seed": seed}
+    with printing.progress_bar("Training") as on_step:
+        best = run.train(model, out, resume, on_step, pixel_range=pixel_range, **settings)
+    print(json.dumps({"checkpoint": str(best)}) if as_json else f"The best checkpoint is {best}")
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The ONNX file to write.")],
+    imgsz: Imgsz = None,
+    classes: Classes = None,
+    as_json: Json = False,
+) -> None:
+    """Fold a model and write it as one ONNX file that describes itself."""
+    from edgedet.engine import stages
+
+    spec = stages.export(model, out, imgsz, classes)
+    print(json.dumps({"onnx": str(out)}) if as_json else f"Wrote {out}\n{printing.info_text(spec)}")
+
+
+@app.command("build-engine")
+def build_engine(
+    model: Model,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The engine folder to write.")],
+    backend: Backend = "auto",
+    precision: Precision = "auto",
+    batch: Annotated[int, typer.Option(help="The frames in one run of the engine.")] = 1,
+    data: Annotated[str | None, typer.Option(help="A set to verify on. Default: generated plates.")] = None,
+    imgsz: Imgsz = None,
+    classes: Classes = None,
+    as_json: Json = False,
+) -> None:
+    """Compile a model for this machine, and verify it against the FP32 reference."""
+    from edgedet.engine import build
+
+    manifest = build.build_engine(model, out, backend, precision, batch, data, imgsz, classes)
+    print(manifest.to_json() if as_json else f"Built {out}: {printing.engine_text(manifest)}")
+
+
+@app.command()
+def bench(
+    models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", help=MODEL_HELP)] = None,
+    data: Annotated[str, typer.Option(help="A VOC or COCO set, or the generated `samples`.")] = "samples",
+    split: Annotated[str | None, typer.Option(help="Default: val, else test, else the only one.")] = None,
+    backend: Backend = "auto",
+    precision: Precision = "auto",
+    imgsz: Imgsz = None,
+    pixel_range: PixelRange = None,
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time each model.")] = 2,
+    as_json: Json = False,
+) -> None:
+    """Measure speed and accuracy, by default of the shipped models on generated plates."""
+    from edgedet.bench.measure import measure
+    from edgedet.data.discover import open_dataset
+    from edgedet.detector import Detector
+    from edgedet.sources import SHIPPED, find_model
+
+    names, dataset = models or list(SHIPPED), open_dataset(data)
+    # A slip in the last argument should not cost the wait for the first model.
+    dataset.split(split)
+    for name in names:
+        find_model(name)
+    results = []
+    for name in names:
+        with Detector(name, backend=backend, precision=precision, imgsz=imgsz, pixel_range=pixel_range) as detect:
+            log.info("Measuring %s.", name)
+            results.append(measure(name, detect, dataset, split, seconds))
+    print(json.dumps(results, indent=2) if as_json else printing.bench_text(results))
+
+
+@app.command()
+def predict(
+    model: Model,
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Images, folders, or `samples`.")],
+    conf: Annotated[float | None, typer.Option(help="The least confidence. Default: the model's own.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write annotated pictures.")] = None,
+    backend: Backend = "auto",
+    precision: Precision = "auto",
+    imgsz: Imgsz = None,
+    pixel_range: PixelRange = None,
+    as_json: Json = False,
+) -> None:
+    """Find the defects in images."""
+    from edgedet import predict as files
+    from edgedet.detector import Detector
+
+    pictures, done = files.find_pictures(sources), 0
+    with Detector(
+        model, confidence=conf, backend=backend, precision=precision, imgsz=imgsz, pixel_range=pixel_range
+    ) as detect:
+        for record in files.predict(detect, pictures, printing.print_error, save):
+            print(json.dumps(record) if as_json else printing.prediction_text(record), flush=True)
+            done += 1
+    if done < len(pictures):
+        if len(pictures) > 1:
+            printing.print_error(f"{len(pictures) - done} of {len(pictures)} images were not inspected.")
+        raise typer.Exit(1)
+
+
+@app.command()
+def info(model: Model, imgsz: Imgsz = None, classes: Classes = None, as_json: Json = False) -> None:
+    """Show a model's parameters, true GFLOPs, input size and classes."""
+    from edgedet.engine.stages import describe
+
+    spec = describe(model, imgsz, classes)
+    facts = {key: getattr(spec, key) for key in ("imgsz", "classes", "architecture", "trained", "confidence")}
+    print(json.dumps(spec.cost | facts) if as_json else printing.info_text(spec))
+
+
+def main() -> None:
+    log.handlers, log.propagate = [printing.StandardErrorHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="edgedet")
+    except EdgedetError as error:
+        printing.print_error(error)
+        sys.exit(1)
+    except OSError as error:
+        path = error.filename2 or error.filename
+        printing.print_error(f"{path}: {error.strerror}. Check the path and its permissions." if path else error)
+        sys.exit(1)

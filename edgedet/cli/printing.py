@@ -1,0 +1,113 @@
+"""What the commands show a person. Results go to standard output, and all else to standard error."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+if TYPE_CHECKING:
+    from edgedet.engine.folder import Manifest
+    from edgedet.spec import ModelSpec
+
+# No markup: class names and file names are text.
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class StandardErrorHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        errors.print(("Warning: " if warning else "") + record.getMessage(), style="yellow" if warning else None)
+
+
+def print_error(error: object) -> None:
+    errors.print(f"Error: {error}", style="red")
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to call with the steps done and the steps in all."""
+    from rich.progress import Progress
+
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal, speed_estimate_period=300) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _size(imgsz: Sequence[int]) -> str:
+    return f"{imgsz[0]}×{imgsz[1]}"
+
+
+def _columns(rows: Sequence[Sequence[str]], justify: Callable[[str, int], str] = str.ljust) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(justify, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def info_text(spec: ModelSpec) -> str:
+    cost, thresholds = spec.cost, ", ".join(f"{value:g}" for value in dict.fromkeys(spec.confidence))
+    return _columns(
+        [
+            ("Architecture", spec.architecture + ("" if spec.trained else " (untrained)")),
+            ("Input", _size(spec.imgsz)),
+            ("Classes", ", ".join(spec.classes)),
+            ("Confidence", thresholds),
+            ("Parameters", f"{cost['params']:,} ({cost['params_folded']:,} folded)"),
+            ("True GFLOPs", f"{cost['gflops']:.2f}"),
+        ]
+    )
+
+
+def engine_text(manifest: Manifest) -> str:
+    checked = manifest.verification
+    verdict = (
+        f"Verified on {checked['frames']} {checked['images']} images: "
+        f"{checked['agreement']:.1%} of the best candidates match the FP32 reference."
+        if manifest.verified
+        else f"Not verified: {checked['skipped']}."
+    )
+    built = f"{manifest.backend}, {manifest.precision.upper()}, {_size(manifest.model.imgsz)}, batch {manifest.batch}"
+    return f"{built}.\n{verdict}"
+
+
+def prediction_text(record: dict[str, Any]) -> str:
+    counts = Counter(box["class_name"] for box in record["detections"])
+    found = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no defects"
+    return f"{record['image']}: {found}" + (" (the cap on candidates was reached)" if record["capped"] else "")
+
+
+def bench_text(results: Sequence[dict[str, Any]]) -> str:
+    """A column for each model, so that the usual few fit a terminal."""
+
+    def number(label: str, key: str, digits: int = 1) -> list[str]:
+        return [label, *("-" if row[key] is None else f"{row[key]:.{digits}f}" for row in results)]
+
+    rows = [
+        ["", *(row["model"] for row in results)],
+        ["Engine", *(f"{row['backend']} {row['precision']}" for row in results)],
+        ["Verified", *("yes" if row["verified"] else "no" for row in results)],
+        ["Input", *(_size(row["imgsz"]) + f", batch {row['batch']}" * (row["batch"] > 1) for row in results)],
+        *(
+            [f"Latency {rank}, ms", *(f"{row['latency_ms'][rank]:.2f}" for row in results)]
+            for rank in ("p50", "p95", "p99")
+        ),
+        number("FPS", "fps"),
+        number("True GFLOPs", "gflops", 2),
+        number("Precision", "box_precision"),
+        number("Recall", "box_recall"),
+        number("F1", "f1"),
+        number("mAP50", "map50"),
+        number("mAP50:95", "map50_95"),
+        number("mAP50 per GFLOP", "map50_per_gflop", 2),
+        number("mAP50:95 per GFLOP", "map50_95_per_gflop", 2),
+    ]
+    first = results[0]
+    data = f"{first['data']}, split {first['split']}, {first['images']} images"
+    if first["generated"]:
+        data += " (generated plates: not a measure of accuracy on real steel)"
+    hardware = "; ".join(dict.fromkeys(row["hardware"] for row in results))
+    return f"{_columns(rows, str.rjust)}\n\nData: {data}\nHardware: {hardware}"

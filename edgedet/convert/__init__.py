@@ -1,0 +1,1 @@
+"""From a model to its ONNX file, which needs torch, and passes on that graph, which do not."""

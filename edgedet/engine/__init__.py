@@ -1,0 +1,1 @@
+"""From any MODEL to an engine folder: export, build, verify and cache."""

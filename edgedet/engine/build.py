@@ -1,0 +1,131 @@
+"""Compiling an exported model, and keeping the result only if it matches the reference."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgedet import __version__
+from edgedet.backends.base import Backend
+from edgedet.backends.choose import choose_backend, choose_precisions
+from edgedet.backends.onnxruntime import OnnxRuntime
+from edgedet.convert.adapt import adapt
+from edgedet.convert.onnx_file import Exported, read_onnx
+from edgedet.data.discover import open_dataset
+from edgedet.engine.cache import digest
+from edgedet.engine.folder import Engine, Manifest, replaceable_engine, write_engine
+from edgedet.engine.stages import onnx_file
+from edgedet.engine.verify import LEAST_AGREEMENT, TOLERANCES, agreement, run_frames
+from edgedet.errors import EdgedetError
+from edgedet.models.names import Size
+from edgedet.runtime.resize import letterbox, read_8_bit
+from edgedet.sources import ENGINE_ONNX, find_model
+from edgedet.spec import FORMAT_VERSION
+
+MAX_BATCH = 256
+FRAMES, FRAMES_PER_SLOT = 16, 4  # the least that are verified
+log = logging.getLogger(__name__)
+
+
+def build_engine(
+    model: str | Path,
+    out: str | Path,
+    backend: str = "auto",
+    precision: str = "auto",
+    batch: int = 1,
+    data: str | Path | None = None,
+    imgsz: Size | None = None,
+    classes: int | None = None,
+) -> Manifest:
+    """Build MODEL into the folder `out`, verifying it on images of `data` or on generated plates."""
+    source, folder = find_model(model), Path(out)
+    previous = replaceable_engine(folder)
+    chosen = choose_backend(backend)
+    check_options(chosen, precision, batch)
+    path = onnx_file(source, imgsz, classes)
+    engine = compile_engine(path, chosen, precision, batch, data)
+    write_engine(folder, engine, path.read_bytes(), previous)
+    return engine.manifest
+
+
+def check_options(backend: Backend, precision: str, batch: int) -> None:
+    """Refuse what cannot work before any time goes into an export."""
+    backend.platform()
+    choose_precisions(backend, precision)
+    if not 1 <= batch <= MAX_BATCH:
+        raise EdgedetError(f"A batch of {batch} is not valid. Give a number from 1 to {MAX_BATCH}.")
+
+
+def compile_engine(path: Path, backend: Backend, precision: str, batch: int, data: str | Path | None = None) -> Engine:
+    exported, data = read_onnx(path), data or "samples"
+    reference = cache(lambda: _reference(exported, batch, data))
+    for attempt in choose_precisions(backend, precision):
+        log.info("Building %s for %s in %s.", exported.spec.architecture, backend.name, attempt.upper())
+        compiled = backend.compile(exported.graph, batch, attempt)
+        if not exported.spec.trained:
+            verification: dict[str, Any] = {"skipped": "the model is untrained, so the engine is for timing only"}
+        elif not backend.can_run():
+            verification = {"skipped": "there was no GPU, so it is built again and verified where it is first loaded"}
+        else:
+            verification = _verify(exported, backend, compiled, attempt, reference)
+            verification["images"] = "generated" if data == "samples" else "given"
+        if verification.get("agreement", 1) >= LEAST_AGREEMENT:
+            break
+        failure = (
+            f"In {attempt.upper()}, only {verification['agreement']:.0%} of the engine's best candidates match the "
+            f"FP32 reference, and {LEAST_AGREEMENT:.0%} must"
+        )
+        log.warning("%s.", failure)
+    else:
+        remedy = "Try another --backend" if attempt == "fp32" else "Use --precision fp32, or auto to fall back to it"
+        raise EdgedetError(f"{failure}, so no engine was written. {remedy}.")
+
+    if (arithmetic := backend.arithmetic(attempt)) != attempt:
+        log.warning("%s computes this %s graph in %s here.", backend.name, attempt.upper(), arithmetic.upper())
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        edgedet=__version__,
+        backend=backend.name,
+        precision=attempt,
+        arithmetic=arithmetic,
+        batch=batch,
+        platform=backend.platform(),
+        file=backend.file,
+        sha256={backend.file: digest(compiled), ENGINE_ONNX: digest(path.read_bytes())},
+        verified="skipped" not in verification,
+        verification=verification,
+        model=exported.spec,
+    )
+    return Engine(manifest, compiled)
+
+
+def _reference(exported: Exported, batch: int, data: str | Path) -> tuple[np.ndarray, np.ndarray]:
+    """Frames spread over the set, enough for every batch slot, and their FP32 candidates."""
+    spec, (_, samples) = exported.spec, open_dataset(data).split()
+    count = batch * max(FRAMES_PER_SLOT, -(-FRAMES // batch))
+    pixels = np.empty((count, *spec.imgsz, 3), np.uint8)
+    for canvas, index in zip(pixels, np.resize(np.random.default_rng(0).permutation(len(samples)), count), strict=True):
+        letterbox(read_8_bit(samples[index], spec.pixel_range), canvas)
+    as_exported = adapt(exported.graph, gathers=False).model.SerializeToString()
+    return pixels, run_frames(OnnxRuntime().load(as_exported), pixels)
+
+
+def _verify(
+    exported: Exported,
+    backend: Backend,
+    compiled: bytes,
+    precision: str,
+    reference: Callable[[], tuple[np.ndarray, np.ndarray]],
+) -> dict[str, Any]:
+    pixels, expected = reference()
+    with closing(backend.load(compiled)) as network:
+        slots, actual = len(network.pixels), run_frames(network, pixels)
+    tolerance, thresholds = TOLERANCES[precision], exported.spec.confidence
+    worst = min(agreement(expected[slot::slots], actual[slot::slots], thresholds, tolerance) for slot in range(slots))
+    return {"frames": len(pixels), "agreement": round(worst, 4), "tolerance": tolerance._asdict()}

@@ -1,0 +1,101 @@
+"""Any MODEL as its ONNX file or its description. Only architectures and checkpoints need torch."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgedet.convert.onnx_file import read_onnx
+from edgedet.engine.cache import cache_entry, digest
+from edgedet.engine.folder import checked_file, read_manifest
+from edgedet.errors import EdgedetError
+from edgedet.files import write_atomically
+from edgedet.imports import require
+from edgedet.models.names import Size, as_height_width, checked_size, config_of, untrained_spec
+from edgedet.sources import Source, find_model
+from edgedet.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from edgedet.models.checkpoint import Model
+
+log = logging.getLogger(__name__)
+
+
+def onnx_file(source: Source, imgsz: Size | None = None, classes: int | None = None) -> Path:
+    """The source's own ONNX file, or one in the cache, exported now if need be."""
+    if source.kind == "engine":
+        assert source.onnx
+        checked_file(source.onnx, read_manifest(source.onnx.parent))
+    if source.onnx and ((imgsz is None and classes is None) or _exported_spec(source, imgsz, classes)):
+        return source.onnx
+    content = (
+        digest(source.checkpoint.read_bytes()) if source.checkpoint else untrained_spec(source.name, imgsz, classes)
+    )
+    path = cache_entry("onnx", content, imgsz and as_height_width(imgsz), classes).with_suffix(".onnx")
+    if not path.exists():
+        model, spec = _torch_model(source, imgsz, classes)
+        from edgedet.convert.export import export_graph
+
+        log.info("Exporting %s at %d×%d.", source.name, *spec.imgsz)
+        write_atomically({path: export_graph(model, spec).SerializeToString()})
+    return path
+
+
+def export(model: str | Path, out: str | Path, imgsz: Size | None = None, classes: int | None = None) -> ModelSpec:
+    if Path(out).suffix.lower() != ".onnx" or Path(out).is_dir():
+        raise EdgedetError(f"{out} cannot be the exported file. Give a file name that ends in .onnx.")
+    path = onnx_file(find_model(model), imgsz, classes)
+    spec = read_onnx(path).spec
+    write_atomically({Path(out): path.read_bytes()})
+    return spec
+
+
+def describe(model: str | Path, imgsz: Size | None = None, classes: int | None = None) -> ModelSpec:
+    """The model's description with its cost, which takes no export."""
+    source = find_model(model)
+    if source.onnx and (spec := _exported_spec(source, imgsz, classes)):
+        return spec
+    network, spec = _torch_model(source, imgsz, classes)
+    from edgedet.models.cost import measure_cost
+    from edgedet.models.fold import fold
+
+    return replace(spec, cost=measure_cost(network, fold(network), spec.imgsz))
+
+
+def _exported_spec(source: Source, imgsz: Size | None, classes: int | None) -> ModelSpec | None:
+    """The ONNX file's description, or None if the checkpoint must be exported at another size."""
+    assert source.onnx
+    spec = read_manifest(source.onnx.parent).model if source.kind == "engine" else read_onnx(source.onnx).spec
+    _check_classes(source, spec, classes)
+    if imgsz is None or as_height_width(imgsz) == spec.imgsz:
+        return spec
+    if not source.checkpoint:
+        raise EdgedetError(
+            f"{source.name} was exported for {spec.imgsz[0]}×{spec.imgsz[1]} pixels, which cannot change. "
+            "Leave out --imgsz, or give the checkpoint instead."
+        )
+    return None
+
+
+def _check_classes(source: Source, spec: ModelSpec, classes: int | None) -> None:
+    if classes not in (None, len(spec.classes)):
+        raise EdgedetError(
+            f"{source.name} has {len(spec.classes)} classes, and only training changes that. Leave out --classes."
+        )
+
+
+def _torch_model(source: Source, imgsz: Size | None, classes: int | None) -> tuple[Model, ModelSpec]:
+    for module in ("torch", "safetensors"):
+        require(module, f"{source.name} is not exported yet, and reading it")
+    from edgedet.models.checkpoint import build_model, load_checkpoint
+
+    weights = None
+    if source.checkpoint:
+        spec, weights, _ = load_checkpoint(source.checkpoint)
+        _check_classes(source, spec, classes)
+        spec = replace(spec, imgsz=checked_size(spec.imgsz if imgsz is None else imgsz, config_of(spec)))
+    else:
+        spec = untrained_spec(source.name, imgsz, classes)
+    return build_model(spec, weights), spec
