@@ -48,7 +48,7 @@ class Detector:
         self.pixel_range = checked_pixel_range(pixel_range) or spec.pixel_range
         self._decoder = Decoder(spec.classes, spec.confidence if confidence is None else confidence, spec.nms_iou)
         self._turn = Lock()
-        self._network: Network | None = chosen.load(engine.compiled)
+        self._network: Network | None = chosen.load(engine.compiled, self.manifest.precision)
         for _ in range(WARM_UP_RUNS):
             self(np.zeros(spec.imgsz, np.uint8))
 

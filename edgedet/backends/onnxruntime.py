@@ -33,9 +33,9 @@ class OnnxRuntime(Backend):
         return "fp32"
 
     def compile(self, exported: onnx.ModelProto, batch: int, precision: str) -> bytes:
-        return adapt(exported, batch, precision).model.SerializeToString()
+        return adapt(exported, batch, precision).SerializeToString()
 
-    def load(self, compiled: bytes) -> Network:
+    def load(self, compiled: bytes, precision: str) -> Network:
         options = self.ort.SessionOptions()
         options.log_severity_level = ERRORS_ONLY
         options.intra_op_num_threads = usable_cores()  # its own default ignores the process's affinity

@@ -11,11 +11,11 @@ import onnx
 from edgedet.backends.base import Backend, Network
 from edgedet.backends.host import processor, usable_cores
 from edgedet.convert.adapt import adapt
+from edgedet.convert.functions import sampling_results
 from edgedet.errors import EdgedetError
 from edgedet.imports import require
 
 HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
-KEEP_PRECISION = "precise_0"  # the run-time attribute that exempts a node from the precision hint
 
 
 class OpenVino(Backend):
@@ -41,28 +41,31 @@ class OpenVino(Backend):
             raise EdgedetError(f"This processor, {processor()}, has no BF16. Use --precision fp32, or leave it out.")
         # With no FP16 arithmetic to ask for, the graph's own types still round the weights.
         graph = adapt(exported, batch, "fp32" if precision == arithmetic else precision)
-        model = self.core.read_model(graph.model.SerializeToString(), self.ov.Tensor(np.empty(0, np.uint8)))
-        for node in model.get_ops():
-            if any(graph.precise.intersection(output.get_names()) for output in node.outputs()):
-                node.get_rt_info()[KEEP_PRECISION] = ""
-        hint = {"INFERENCE_PRECISION_HINT": HINTS[arithmetic]}
+        if arithmetic != "fp32":
+            # The hint spares whatever lies between an output and the last layer with weights before it. That
+            # covers boxes and ranking, and these further outputs make it cover the sampling points too.
+            graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sampling_results(graph))
+        model = self.core.read_model(graph.SerializeToString(), self.ov.Tensor(np.empty(0, np.uint8)))
         blob = io.BytesIO()
-        self.core.compile_model(model, "CPU", self._threads() | hint).export_model(blob)
+        self.core.compile_model(model, "CPU", self._settings(precision)).export_model(blob)
         return blob.getvalue()
 
-    def load(self, compiled: bytes) -> Network:
-        return _Request(self.core.import_model(io.BytesIO(compiled), "CPU", self._threads()))
+    def load(self, compiled: bytes, precision: str) -> Network:
+        return _Request(self.core.import_model(io.BytesIO(compiled), "CPU", self._settings(precision)))
 
-    @staticmethod
-    def _threads() -> dict[str, Any]:
-        # Pinning would tie the caller's own thread to one core.
-        return {"NUM_STREAMS": 1, "INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_CPU_PINNING": False}
+    def _settings(self, precision: str) -> dict[str, Any]:
+        return {
+            "INFERENCE_PRECISION_HINT": HINTS[self.arithmetic(precision)],  # a blob does not remember it
+            "NUM_STREAMS": 1,
+            "INFERENCE_NUM_THREADS": usable_cores(),
+            "ENABLE_CPU_PINNING": False,  # it would tie the caller's own thread to one core
+        }
 
 
 class _Request(Network):
     def __init__(self, compiled: Any) -> None:
         self.compiled, self.request = compiled, compiled.create_infer_request()
-        self.pixels, self.candidates = (self.request.get_input_tensor().data, self.request.get_output_tensor().data)
+        self.pixels, self.candidates = (self.request.get_input_tensor().data, self.request.get_output_tensor(0).data)
 
     def run(self) -> np.ndarray:
         self.request.infer(share_outputs=True)

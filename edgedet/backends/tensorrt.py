@@ -79,7 +79,7 @@ class TensorRt(Backend):
         """TensorRT builds for the GPU that it finds."""
 
     def compile(self, exported: onnx.ModelProto, batch: int, precision: str) -> bytes:
-        trt, graph = self.trt, adapt(exported, batch, precision).model
+        trt, graph = self.trt, adapt(exported, batch, precision)
         builder = trt.Builder(self.logger)
         # Precision comes from the graph's types. The flag's bit differs between versions.
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -95,7 +95,7 @@ class TensorRt(Backend):
             raise self.logger.failure("build the engine", "Free some memory, or try a smaller --batch")
         return bytes(plan)
 
-    def load(self, compiled: bytes) -> Network:
+    def load(self, compiled: bytes, precision: str) -> Network:
         gpu = Gpu()
         try:
             with gpu.current():

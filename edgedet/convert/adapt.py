@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 import onnx
@@ -10,19 +9,14 @@ import onnx.inliner
 
 from edgedet.convert.functions import DOMAIN, PRECISE, define_functions, sampling_by_gather
 from edgedet.convert.onnx_file import widen_weights
-from edgedet.convert.precision import lower_precision, precise_tensors
+from edgedet.convert.precision import lower_precision
 
 
-@dataclass(frozen=True)
-class PlainGraph:
-    """Standard operators only, with static shapes."""
+def adapt(exported: onnx.ModelProto, batch: int = 1, precision: str = "fp32", gathers: bool = True) -> onnx.ModelProto:
+    """A copy with standard operators only, and static shapes.
 
-    model: onnx.ModelProto
-    precise: set[str]  # the tensors that must stay FP32, for a backend that lowers the precision itself
-
-
-def adapt(exported: onnx.ModelProto, batch: int = 1, precision: str = "fp32", gathers: bool = True) -> PlainGraph:
-    """`gathers` replaces GridSample, which TensorRT is reported to compute wrongly without an error."""
+    `gathers` replaces GridSample, which is slower on the CPU and which TensorRT is reported to get silently wrong.
+    """
     model = onnx.ModelProto()
     model.CopyFrom(exported)
     widen_weights(model)
@@ -33,7 +27,6 @@ def adapt(exported: onnx.ModelProto, batch: int = 1, precision: str = "fp32", ga
     if others := [(function.domain, function.name) for function in model.functions if function.name != PRECISE]:
         model = onnx.inliner.inline_selected_functions(model, others)
     _constants_to_initializers(model.graph)
-    precise = precise_tensors(model)
     if precision != "fp32":
         lower_precision(model, precision)
 
@@ -43,7 +36,7 @@ def adapt(exported: onnx.ModelProto, batch: int = 1, precision: str = "fp32", ga
             node.op_type, node.domain = "Identity", ""
     del model.functions[:]
     model.opset_import.remove(next(opset for opset in model.opset_import if opset.domain == DOMAIN))
-    return PlainGraph(model, precise)
+    return model
 
 
 def _constants_to_initializers(graph: onnx.GraphProto) -> None:

@@ -31,7 +31,7 @@ def export_graph(model: nn.Module, spec: ModelSpec) -> onnx.ModelProto:
 
 
 def trace(folded: nn.Module, spec: ModelSpec) -> onnx.ModelProto:
-    require("onnxscript", "Export")
+    operators = require("onnxscript", "Export").opset18
     simplify = require("onnxsim", "Export").simplify
     folded = copy.deepcopy(folded)
     for parent in list(folded.modules()):
@@ -46,6 +46,8 @@ def trace(folded: nn.Module, spec: ModelSpec) -> onnx.ModelProto:
             output_names=[OUTPUT],
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,
+            # We only divide indices, which are never negative, so the exporter's six nodes for signs can go.
+            custom_translation_table={torch.ops.aten.floor_divide.default: lambda x, y: operators.Div(x, y)},
             verbose=False,
         )
     graph = program.model_proto

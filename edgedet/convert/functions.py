@@ -126,63 +126,73 @@ def sampling_by_gather(
     A point's 2 × 2 window is pushed inside its map. A cell's weight falls to zero one cell away from the
     point, so cells that the push brought in add nothing, and outside the map is zero with no mask.
     """
-    sizes = np.repeat(np.stack([widths, heights], 1), points, 0)
+    # Points lie along the last axis, with x and y or the four corners before it, which suits vector units.
+    sizes = np.repeat([widths, heights], points, 1)
+    corner_x, corner_y = np.array([[0, 1, 0, 1], [0, 0, 1, 1]])[..., None]
     tokens = np.multiply(heights, widths)
-    first_token = np.repeat(np.cumsum(tokens) - tokens, points)
+    corner_tokens = np.repeat(np.cumsum(tokens) - tokens, points) + corner_y * sizes[0] + corner_x
     # Values are read as one table, with a row for each image, token and head.
-    image, head = np.arange(batch)[:, None, None, None], np.arange(heads)[:, None]
-    first_row = (image * tokens.sum() + first_token) * heads + head
-    row_steps = np.stack([np.ones_like(first_token), sizes[:, 0]], 1) * heads
-    corner_rows = np.array([[0, 1, 0, 1], [0, 0, 1, 1]])
+    image_rows = int(tokens.sum()) * heads
     return _function(
         f"""{SAMPLING} (values, places, weights) => (samples) {{
             table = Reshape(values, table_shape)
-            scaled = Mul(places, sizes)
+            x_then_y = Transpose <perm = [0, 1, 2, 4, 3]> (places)
+            scaled = Mul(x_then_y, sizes)
             pixel = Sub(scaled, half)
-            floored = Floor(pixel)
-            not_before = Max(floored, zero)
-            window = Min(not_before, last_window)
-            offset = Sub(pixel, window)
-            window_x, window_y = Split <axis = 4, num_outputs = 2> (window)
-            offset_x, offset_y = Split <axis = 4, num_outputs = 2> (offset)
-            from_x = Sub(offset_x, corner_x)
-            from_y = Sub(offset_y, corner_y)
-            far_x = Abs(from_x)
-            far_y = Abs(from_y)
-            near_x = Sub(one, far_x)
-            near_y = Sub(one, far_y)
-            share_x = Relu(near_x)
-            share_y = Relu(near_y)
+            x, y = Split <axis = 3, num_outputs = 2> (pixel)
+            {_along_axis("x")}
+            {_along_axis("y")}
             bilinear = Mul(share_x, share_y)
-            point_weights = Unsqueeze(weights, last)
+            point_weights = Unsqueeze(weights, corner_axis)
             corner_weights = Mul(bilinear, point_weights)
             shares = Reshape(corner_weights, share_shape)
-            rows_x = Mul(window_x, step_x)
-            rows_y = Mul(window_y, step_y)
-            rows_within = Add(rows_x, rows_y)
-            whole_rows = Cast <to = {onnx.TensorProto.INT32}> (rows_within)
-            corner_rows = Add(whole_rows, first_rows)
-            rows = Reshape(corner_rows, row_shape)
+            window_rows = Add(rows_x, rows_y)
+            corner_rows = Add(window_rows, first_rows)
+            flat_rows = Reshape(corner_rows, row_shape)
+            whole_rows = Cast <to = {onnx.TensorProto.INT32}> (flat_rows)
+            rows = Add(whole_rows, image_starts)
             corners = Gather(table, rows)
             summed = MatMul(shares, corners)
             samples = Reshape(summed, sample_shape)
         }}""",
-        table_shape=[int(batch * tokens.sum() * heads), -1],
+        table_shape=[batch * image_rows, -1],
         sizes=sizes.astype(float),
         half=0.5,
         zero=0.0,
         one=1.0,
-        last=[4],
-        last_window=sizes - 2.0,
-        corner_x=corner_rows[0].astype(float),
-        corner_y=corner_rows[1].astype(float),
+        last_x=sizes[0] - 2.0,
+        last_y=sizes[1] - 2.0,
+        corner_x=corner_x.astype(float),
+        corner_y=corner_y.astype(float),
         step_x=float(heads),
-        step_y=row_steps[:, 1:].astype(float),
-        first_rows=(first_row[..., None] + row_steps @ corner_rows).astype(np.int32),
+        step_y=sizes[0] * float(heads),
+        first_rows=corner_tokens * heads + np.arange(heads, dtype=float)[:, None, None],
+        image_starts=np.arange(batch, dtype=np.int32).reshape(-1, 1, 1, 1) * image_rows,
+        corner_axis=[3],
         share_shape=[0, 0, 0, 1, -1],
         row_shape=[0, 0, 0, -1],
         sample_shape=[0, 0, -1],
     )
+
+
+def sampling_results(model: onnx.ModelProto) -> list[str]:
+    """The rows and the shares of each inlined `sampling_by_gather`, where its FP32 arithmetic ends."""
+    return [name for node in model.graph.node for name in node.output if name.startswith(("rows__", "shares__"))]
+
+
+def _along_axis(axis: str) -> str:
+    """The window's first cell as table rows, and each corner's share, along x or y."""
+    return """
+        floor_# = Floor(#)
+        inside_# = Max(floor_#, zero)
+        window_# = Min(inside_#, last_#)
+        rows_# = Mul(window_#, step_#)
+        offset_# = Sub(#, window_#)
+        apart_# = Sub(offset_#, corner_#)
+        far_# = Abs(apart_#)
+        near_# = Sub(one, far_#)
+        share_# = Relu(near_#)
+    """.replace("#", axis)
 
 
 def define_functions(model: onnx.ModelProto, sampling: Body = sampling_by_grid) -> None:

@@ -33,9 +33,8 @@ def _data_inputs(node: onnx.NodeProto, floats: set[str]) -> Iterator[tuple[int, 
     return ((position, name) for position, name in enumerate(names) if name in floats)
 
 
-def precise_tensors(model: onnx.ModelProto, floats: set[str] | None = None) -> set[str]:
+def _precise_tensors(model: onnx.ModelProto, floats: set[str]) -> set[str]:
     """The computed tensors that must stay FP32."""
-    floats = _float_tensors(model) if floats is None else floats
     constants = {tensor.name for tensor in model.graph.initializer}
     precise: set[str] = set()
     for node in model.graph.node:
@@ -51,7 +50,7 @@ def precise_tensors(model: onnx.ModelProto, floats: set[str] | None = None) -> s
 def lower_precision(model: onnx.ModelProto, precision: str) -> None:
     """Retype a graph whose constants are initializers and whose only function is `Precise`."""
     low, graph, floats = LOW_TYPES[precision], model.graph, _float_tensors(model)
-    precise = precise_tensors(model, floats)
+    precise = _precise_tensors(model, floats)
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.name in floats}
     types: dict[str, int] = dict.fromkeys(constants, FLOAT)
     nodes: list[onnx.NodeProto] = []

@@ -112,8 +112,8 @@ def _reference(exported: Exported, batch: int, data: str | Path) -> tuple[np.nda
     pixels = np.empty((count, *spec.imgsz, 3), np.uint8)
     for canvas, index in zip(pixels, np.resize(np.random.default_rng(0).permutation(len(samples)), count), strict=True):
         letterbox(read_8_bit(samples[index], spec.pixel_range), canvas)
-    as_exported = adapt(exported.graph, gathers=False).model.SerializeToString()
-    return pixels, run_frames(OnnxRuntime().load(as_exported), pixels)
+    as_exported = adapt(exported.graph, gathers=False).SerializeToString()
+    return pixels, run_frames(OnnxRuntime().load(as_exported, "fp32"), pixels)
 
 
 def _verify(
@@ -124,7 +124,7 @@ def _verify(
     reference: Callable[[], tuple[np.ndarray, np.ndarray]],
 ) -> dict[str, Any]:
     pixels, expected = reference()
-    with closing(backend.load(compiled)) as network:
+    with closing(backend.load(compiled, precision)) as network:
         slots, actual = len(network.pixels), run_frames(network, pixels)
     tolerance, thresholds = TOLERANCES[precision], exported.spec.confidence
     worst = min(agreement(expected[slot::slots], actual[slot::slots], thresholds, tolerance) for slot in range(slots))

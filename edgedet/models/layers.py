@@ -42,9 +42,10 @@ def to_tokens(maps: Sequence[Tensor]) -> Tensor:
 
 def take_rows(rows: Tensor, index: Tensor) -> Tensor:
     """Rows (B, K, C) of (B, N, C), or of one (N, C) table, by index (B, K)."""
-    if rows.dim() == 2:
-        return nn.functional.embedding(index, rows)
-    return rows.gather(1, index.unsqueeze(-1).expand(-1, -1, rows.shape[-1]))
+    # One Gather of whole rows: GatherElements is slower, and OpenVINO fails on one that follows a Slice.
+    if rows.dim() == 3:
+        index = index + torch.arange(rows.shape[0], device=index.device).unsqueeze(1) * rows.shape[1]
+    return nn.functional.embedding(index, rows.flatten(0, -2))
 
 
 class Conv(nn.Module):

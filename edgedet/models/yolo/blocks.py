@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,7 +21,8 @@ class MultiScale(nn.ModuleList):
         return torch.cat([conv(part) for conv, part in zip(self, x.chunk(4, 1), strict=True)], 1)
 
     def fold(self) -> Conv:
-        weights, biases = zip(*map(Conv.weights, self), strict=True)
+        convs: list[Any] = list(self)
+        weights, biases = zip(*(conv.weights() for conv in convs), strict=True)
         padded = [F.pad(weight, [(7 - weight.shape[-1]) // 2] * 4) for weight in weights]
         return Conv.of(torch.cat(padded), torch.cat(biases), nn.SiLU, groups=4)
 

@@ -23,50 +23,57 @@ def enlarge(x: Tensor, like: Tensor) -> Tensor:
 class RowCalibration(nn.Module):
     """RCA's first step: the 1×11 layer, on the sum of a map's row means and column means."""
 
-    def __init__(self, width: int, ratio: int, columns: int) -> None:
+    def __init__(self, width: int, inner: int) -> None:
         super().__init__()
-        inner = width // ratio
         self.conv = BiasedConv(width, inner, (1, STRIP), groups=inner)
-        self.norm: nn.Module = batch_norm(inner)
-        self.columns = columns
+        self.norm = batch_norm(inner)
 
     def forward(self, rows: Tensor, columns: Tensor) -> Tensor:
         return self.norm(self.conv(rows + columns)).relu()
 
-    def fold(self) -> nn.Module:
-        scale, shift = norm_as_affine(self.norm)
-        scale_outputs(self.conv.conv, scale)
-        self.conv.conv.bias.add_(shift)
-        self.norm = nn.Identity()
-        return StripCalibration(self.conv, self.columns) if self.conv.conv.weight.shape[1] == 1 else self
-
 
 class StripCalibration(nn.Module):
-    """Convolves the column means alone. A row's mean is constant along it, so it meets only the taps' sum."""
+    """`RowCalibration` as a depthwise layer on the column means alone, with an output for each input channel.
 
-    def __init__(self, conv: Conv, columns: int) -> None:
+    A row's mean is constant along it, so it meets only the sum of the taps that lie inside the map.
+    """
+
+    def __init__(self, layer: RowCalibration, columns: int) -> None:
         super().__init__()
-        weight, bias = conv.weights()
-        self.conv = conv
-        taps_in_bounds = conv(weight.new_ones(1, len(bias), 1, columns)) - bias[:, None, None]
-        self.tap_sums = nn.Buffer(taps_in_bounds)
+        scale, shift = norm_as_affine(layer.norm)
+        weight, bias = layer.conv.weights()
+        ratio = weight.shape[1]
+        weight = (weight * scale[:, None, None, None]).flatten(0, 1).unsqueeze(1)
+        bias = (bias * scale + shift).repeat_interleave(ratio) / ratio
+        self.conv = Conv.of(weight, bias, groups=len(bias))
+        self.tap_sums = nn.Buffer(self.conv(weight.new_ones(1, len(bias), 1, columns)) - bias[:, None, None])
+        self.partner = nn.Buffer(torch.arange(len(bias)) ^ 1) if ratio == 2 else None
 
     def forward(self, rows: Tensor, columns: Tensor) -> Tensor:
-        return (rows * self.tap_sums + self.conv(columns)).relu()
+        x = rows * self.tap_sums + self.conv(columns)
+        return (x if self.partner is None else x + x.index_select(1, self.partner)).relu()
 
 
 class RCA(nn.Module):
-    """Rectangular self-calibration attention."""
+    """Rectangular self-calibration attention. `ratio` is 1 or 2."""
 
     def __init__(self, width: int, kernel: int, ratio: int, columns: int) -> None:
         super().__init__()
-        self.along_rows = RowCalibration(width, ratio, columns)
-        self.along_columns = BiasedConv(width // ratio, width, (STRIP, 1), groups=width // ratio, act=nn.Sigmoid)
+        inner, self.columns = width // ratio, columns
+        self.along_rows: Any = RowCalibration(width, inner)
+        self.along_columns = BiasedConv(inner, width, (STRIP, 1), groups=inner, act=nn.Sigmoid)
         self.local = BiasedConv(width, width, kernel, groups=width)
 
     def forward(self, x: Tensor) -> Tensor:
         calibrated = self.along_rows(x.mean(3, keepdim=True), x.mean(2, keepdim=True))
         return self.local(x) * self.along_columns(calibrated)
+
+    def fold(self) -> RCA:
+        """Both strip layers become depthwise, for which backends have far faster kernels than for pairs."""
+        self.along_rows = StripCalibration(self.along_rows, self.columns)
+        weight, bias = self.along_columns.weights()
+        self.along_columns = Conv.of(weight, bias, nn.Sigmoid, groups=len(bias))
+        return self
 
 
 class RCM(nn.Module):
