@@ -17,6 +17,7 @@ from edgedet.backends.choose import choose_backend, choose_precisions
 from edgedet.backends.onnxruntime import OnnxRuntime
 from edgedet.convert.adapt import adapt
 from edgedet.convert.onnx_file import Exported, read_onnx
+from edgedet.data.dataset import Dataset
 from edgedet.data.discover import open_dataset
 from edgedet.engine.cache import digest
 from edgedet.engine.folder import Engine, Manifest, replaceable_engine, write_engine
@@ -48,8 +49,9 @@ def build_engine(
     previous = replaceable_engine(folder)
     chosen = choose_backend(backend)
     check_options(chosen, precision, batch)
+    dataset = open_dataset(data or "samples")
     path = onnx_file(source, imgsz, classes)
-    engine = compile_engine(path, chosen, precision, batch, data)
+    engine = compile_engine(path, chosen, precision, batch, dataset)
     write_engine(folder, engine, path.read_bytes(), previous)
     return engine.manifest
 
@@ -62,9 +64,9 @@ def check_options(backend: Backend, precision: str, batch: int) -> None:
         raise EdgedetError(f"A batch of {batch} is not valid. Give a number from 1 to {MAX_BATCH}.")
 
 
-def compile_engine(path: Path, backend: Backend, precision: str, batch: int, data: str | Path | None = None) -> Engine:
-    exported, data = read_onnx(path), data or "samples"
-    reference = cache(lambda: _reference(exported, batch, data))
+def compile_engine(path: Path, backend: Backend, precision: str, batch: int, dataset: Dataset) -> Engine:
+    exported = read_onnx(path)
+    reference = cache(lambda: _reference(exported, batch, dataset))
     for attempt in choose_precisions(backend, precision):
         log.info("Building %s for %s in %s.", exported.spec.architecture, backend.name, attempt.upper())
         compiled = backend.compile(exported.graph, batch, attempt)
@@ -74,7 +76,7 @@ def compile_engine(path: Path, backend: Backend, precision: str, batch: int, dat
             verification = {"skipped": "there was no GPU, so it is built again and verified where it is first loaded"}
         else:
             verification = _verify(exported, backend, compiled, attempt, reference)
-            verification["images"] = "generated" if data == "samples" else "given"
+            verification["images"] = "generated" if dataset.generated else "given"
         if verification.get("agreement", 1) >= LEAST_AGREEMENT:
             break
         failure = (
@@ -105,9 +107,9 @@ def compile_engine(path: Path, backend: Backend, precision: str, batch: int, dat
     return Engine(manifest, compiled)
 
 
-def _reference(exported: Exported, batch: int, data: str | Path) -> tuple[np.ndarray, np.ndarray]:
+def _reference(exported: Exported, batch: int, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Frames spread over the set, enough for every batch slot, and their FP32 candidates."""
-    spec, (_, samples) = exported.spec, open_dataset(data).split()
+    spec, (_, samples) = exported.spec, dataset.split()
     count = batch * max(FRAMES_PER_SLOT, -(-FRAMES // batch))
     pixels = np.empty((count, *spec.imgsz, 3), np.uint8)
     for canvas, index in zip(pixels, np.resize(np.random.default_rng(0).permutation(len(samples)), count), strict=True):

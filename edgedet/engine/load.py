@@ -8,6 +8,7 @@ from pathlib import Path
 
 from edgedet.backends.base import Backend
 from edgedet.backends.choose import choose_backend
+from edgedet.data.samples import sample_set
 from edgedet.engine.build import check_options, compile_engine
 from edgedet.engine.cache import cache_entry, digest
 from edgedet.engine.folder import Engine, read_engine, write_engine
@@ -54,7 +55,7 @@ def runnable_engine(
     folder = cache_entry("engines", digest(exported), chosen.name, platform, precision, batch)
     with suppress(FileNotFoundError, EdgedetError):  # not built yet, or damaged
         return chosen, read_engine(folder)
-    engine = compile_engine(path, chosen, precision, batch)
+    engine = compile_engine(path, chosen, precision, batch, sample_set())
     try:
         write_engine(folder, engine, exported)
     except OSError as error:

@@ -7,9 +7,12 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from edgedet.models.detr.model import SaDetr
 from edgedet.train.recipe import Recipe
 
 MAX_GRADIENT_NORM = 10.0
+DEFAULT_RATES = {"adamw": 0.002, "muon": 0.0015, "sgd": 0.005}
+DETR_ADAMW_RATE = 0.0005  # a transformer needs smaller steps
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:
@@ -20,6 +23,8 @@ def _as_matrix(tensor: Tensor) -> Tensor:
 class Optimizer:
     def __init__(self, model: nn.Module, recipe: Recipe, steps: int) -> None:
         self.model, self.recipe, self.steps = model, recipe, steps
+        adamw_detr = recipe.optimizer == "adamw" and isinstance(model, SaDetr)
+        self.peak_rate = recipe.lr or (DETR_ADAMW_RATE if adamw_detr else DEFAULT_RATES[recipe.optimizer])
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self.parameters = list(model.parameters())
         weights = [p for p in self.parameters if p.dim() > 1 and p[0].numel() > 1]
@@ -44,7 +49,7 @@ class Optimizer:
         """A linear warm-up, then a linear fall."""
         recipe = self.recipe
         warm = min(1, (step + 1) / max(1, recipe.warmup * self.steps))
-        return recipe.lr * warm * (1 - (1 - recipe.final_lr) * step / self.steps)
+        return self.peak_rate * warm * (1 - (1 - recipe.final_lr) * step / self.steps)
 
     @torch.no_grad()
     def update(self, step: int) -> None:

@@ -11,7 +11,7 @@ import tomli
 from edgedet.errors import EdgedetError
 from edgedet.runtime.resize import checked_pixel_range
 
-OPTIMIZERS = ("muon", "adamw", "sgd")
+OPTIMIZERS = ("adamw", "muon", "sgd")
 _SHARES = ("final_lr", "warmup", "mosaic", "close_mosaic", "zoom", "flip", "brightness", "nms_iou", "holdout")
 _POSITIVE = ("epochs", "batch", "lr")
 
@@ -29,8 +29,8 @@ class Recipe:
     seed: int = 0
     holdout: float = 0.0
     generated_plates: int = 0
-    optimizer: str = "muon"
-    lr: float = 0.002
+    optimizer: str = "adamw"
+    lr: float | None = None
     final_lr: float = 0.01
     warmup: float = 0.03
     weight_decay: float = 0.05
@@ -59,6 +59,8 @@ def _complaint(name: str, kind: str, value: Any) -> str | None:
         return None if fits else "whole numbers, such as " + ("640 or [480, 640]" if name == "imgsz" else "[0, 4095]")
     if name == "optimizer":
         return None if value in OPTIMIZERS else f"one of {', '.join(OPTIMIZERS)}"
+    if value is None and "None" in kind:
+        return None
     if kind == "str":
         return None if isinstance(value, str) else "text in quotes"
     if type(value) not in ((int,) if kind == "int" else (int, float)):

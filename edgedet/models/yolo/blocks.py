@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,12 +17,6 @@ class MultiScale(nn.ModuleList):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([conv(part) for conv, part in zip(self, x.chunk(4, 1), strict=True)], 1)
-
-    def fold(self) -> Conv:
-        convs: list[Any] = list(self)
-        weights, biases = zip(*(conv.weights() for conv in convs), strict=True)
-        padded = [F.pad(weight, [(7 - weight.shape[-1]) // 2] * 4) for weight in weights]
-        return Conv.of(torch.cat(padded), torch.cat(biases), nn.SiLU, groups=4)
 
 
 class Residual(nn.Sequential):

@@ -1,0 +1,22 @@
+"""Put a trained checkpoint into the package, stored as FP16: python export/ship.py CHECKPOINT NAME"""
+
+import sys
+from pathlib import Path
+
+from edgedet.convert.export import export_graph
+from edgedet.convert.onnx_file import HALVE_FROM, halve_weights
+from edgedet.models.checkpoint import Checkpoint, build_model, load_checkpoint, save_checkpoint
+from edgedet.sources import ZOO
+
+
+def ship(checkpoint: Path, name: str) -> None:
+    spec, weights, _ = load_checkpoint(checkpoint)
+    halved = {key: value.half() if value.numel() >= HALVE_FROM else value for key, value in weights.items()}
+    save_checkpoint(ZOO / f"{name}.safetensors", Checkpoint(spec, halved, {}))
+    graph = export_graph(build_model(spec, halved), spec)
+    halve_weights(graph)
+    (ZOO / f"{name}.onnx").write_bytes(graph.SerializeToString())
+
+
+if __name__ == "__main__":
+    ship(Path(sys.argv[1]), sys.argv[2])

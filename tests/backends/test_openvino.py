@@ -1,0 +1,72 @@
+import pytest
+
+from edgedet import EdgedetError
+from edgedet.backends import choose
+from edgedet.backends.host import is_x86
+from edgedet.backends.openvino import OpenVino
+from edgedet.convert.onnx_file import read_onnx
+from edgedet.sources import SHIPPED, ZOO
+
+pytestmark = pytest.mark.skipif(not is_x86(), reason="OpenVINO is installed on x86 only")
+
+
+def layers(name, precision):
+    backend = OpenVino()
+    if precision not in backend.native:
+        pytest.skip(f"this processor has no {precision}")
+    network = backend.load(backend.compile(read_onnx(ZOO / f"{name}.onnx").graph, 1, precision), precision)
+    nodes = network.compiled.get_runtime_model().get_ordered_ops()
+    return [(node.get_rt_info()["layerType"].astype(str), node) for node in nodes]
+
+
+def output_type(node):
+    return node.get_rt_info()["outputPrecisions"].astype(str).partition(",")[0]
+
+
+@pytest.mark.parametrize(("precision", "expected"), [("fp32", "f32"), ("bf16", "bf16")])
+def test_a_loaded_engine_keeps_its_precision(precision, expected):
+    convolutions = [node for kind, node in layers("cel-yolo-neu", precision) if kind == "Convolution"]
+    assert {node.get_rt_info()["runtimePrecision"].astype(str) for node in convolutions} == {expected}
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_boxes_and_sampling_points_stay_fp32_under_the_bf16_hint(name):
+    kinds = {node: kind for kind, node in layers(name, "bf16")}
+    # Conversions to integers are where sampling points become rows; the detections are the first output.
+    ends = [node for node, kind in kinds.items() if kind == "Convert" and output_type(node) == "i32"]
+    assert len(ends) == (3 if "detr" in name else 0)
+    waiting = [*ends, *(node for node in kinds if node.get_friendly_name() == "detections")]
+    seen = set()
+    while waiting:
+        node = waiting.pop()
+        if node not in seen and kinds[node] not in ("Convolution", "FullyConnected", "Reorder", "Const"):
+            assert output_type(node) != "bf16", node
+            waiting += [source.get_node() for source in node.input_values()]
+        seen.add(node)
+    assert len(seen) > 20
+
+
+def test_without_bf16_the_default_is_fp32_and_asking_for_it_is_explained():
+    backend = OpenVino()
+    backend.native = ["fp32"]
+    assert choose.choose_precisions(backend, "auto") == ["fp32"]
+    with pytest.raises(EdgedetError, match="has no BF16"):
+        backend.compile(None, 1, "bf16")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "x86", "installed", "expected"),
+    [
+        (False, True, {"openvino", "tensorrt"}, "openvino"),
+        (False, False, {"openvino"}, "onnxruntime"),
+        (False, True, set(), "onnxruntime"),
+        (True, True, {"openvino", "tensorrt", "tensorrt_rtx"}, "tensorrt"),
+        (True, True, {"openvino", "tensorrt_rtx"}, "tensorrt-rtx"),
+        (True, True, {"openvino"}, "openvino"),
+    ],
+)
+def test_the_default_backend(gpu, x86, installed, expected, monkeypatch):
+    monkeypatch.setattr(choose, "has_nvidia_gpu", lambda: gpu)
+    monkeypatch.setattr(choose, "is_x86", lambda: x86)
+    monkeypatch.setattr(choose, "find_spec", installed.__contains__)
+    assert choose._best_installed.__wrapped__() == expected

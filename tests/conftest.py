@@ -1,0 +1,72 @@
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from edgedet.data.samples import generate_plates
+from edgedet.runtime.resize import letterbox
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # workers that each spin on every core are many times slower
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["EDGEDET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def real_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def plates():
+    """One plate with each kind of defect, then a clean one."""
+    return [plate.read() for plate in generate_plates(7, seed=7)]
+
+
+@pytest.fixture(scope="session")
+def plate_pixels(plates):
+    """The plates as the shipped models' input."""
+    pixels = np.empty((len(plates), 192, 192, 3), np.uint8)
+    for plate, canvas in zip(plates, pixels, strict=True):
+        letterbox(plate, canvas)
+    return pixels
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def edgedet(monkeypatch, capfd, tmp_path):
+    """Runs a command in this process, in an empty folder."""
+    from edgedet.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+    logger = logging.getLogger("edgedet")
+    for setting in ("handlers", "propagate"):
+        monkeypatch.setattr(logger, setting, getattr(logger, setting))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["edgedet", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Result(stop.value.code, *capfd.readouterr())
+
+    return run

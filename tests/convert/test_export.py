@@ -1,0 +1,59 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from random_models import IMGSZ, random_pixels, randomised
+
+import edgedet
+from edgedet.convert.adapt import adapt
+from edgedet.convert.export import export_graph
+from edgedet.convert.onnx_file import read_onnx
+from edgedet.engine.verify import Tolerance, has_twin
+from edgedet.imports import require
+from edgedet.models.config import ARCHITECTURES
+
+
+def run(graph, pixels):
+    session = require("onnxruntime", "").InferenceSession(graph.SerializeToString())
+    return session.run(None, {"pixels": pixels.numpy()})[0]
+
+
+def counted_gflops(graph):
+    """From the ONNX graph's own shapes, without the sampling, which has no weights."""
+    graph = onnx.shape_inference.infer_shapes(adapt(graph, gathers=False), data_prop=True).graph
+    shapes = {x.name: [dim.dim_value for dim in x.type.tensor_type.shape.dim] for x in graph.value_info}
+    shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    total = 0
+    for node in graph.node:
+        if node.op_type in ("Conv", "MatMul", "Gemm"):
+            each = math.prod(shapes[node.input[1]][1:]) if node.op_type == "Conv" else shapes[node.input[0]][-1]
+            total += 2 * each * math.prod(shapes[node.output[0]])
+    return total / 1e9
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_the_onnx_file_is_the_model(name, tmp_path):
+    model, spec = randomised(name)
+    path = tmp_path / "model.onnx"
+    path.write_bytes(export_graph(model, spec).SerializeToString())
+    graph, stored = read_onnx(path)
+    onnx.checker.check_model(graph, full_check=True)
+
+    pixels = random_pixels(3)
+    with torch.no_grad():
+        in_fp32, exact = model(pixels).numpy(), model.double()(pixels).numpy()
+    # Rounding may swap the last candidates for the next ones, so the better half is compared.
+    rounding = Tolerance(box=1e-3, confidence=1e-4)
+    for actual in (in_fp32, run(graph, pixels), run(adapt(graph, batch=3), pixels)):
+        assert actual.shape == exact.shape and actual.dtype == np.float32
+        for expected, found in zip(exact, actual, strict=True):
+            assert has_twin(expected[: len(expected) // 2], found, rounding).all()
+
+    assert (stored.architecture, stored.imgsz, len(stored.classes), stored.trained) == (name, IMGSZ, 5, False)
+    assert stored.cost["gflops"] == pytest.approx(counted_gflops(graph), rel=1e-6)
+    called = {node.op_type for node in graph.graph.node if node.domain == "edgedet"}
+    assert ("ASQS" in called, "DeformableSampling" in called) == (name.startswith("sa-"), "detr" in name)
+    assert str(Path(edgedet.__file__).parent).encode() not in path.read_bytes()

@@ -1,0 +1,67 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+from onnx.reference import ReferenceEvaluator
+
+from edgedet.backends.onnxruntime import OnnxRuntime
+from edgedet.convert.adapt import adapt
+from edgedet.convert.onnx_file import read_onnx
+from edgedet.engine.verify import TOLERANCES, has_twin, run_frames
+from edgedet.runtime.detections import Decoder
+from edgedet.sources import SHIPPED, ZOO
+
+HALF, FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_true_fp16_arithmetic_gives_the_fp32_detections(name, plate_pixels):
+    """ONNX's evaluator really computes in FP16, and overflows as a GPU would."""
+    graph, spec = read_onnx(ZOO / f"{name}.onnx")
+    extremes = np.stack([np.zeros_like(plate_pixels[0]), np.full_like(plate_pixels[0], 255)])
+    pixels = np.concatenate([plate_pixels, extremes])
+    backend = OnnxRuntime()
+    expected = run_frames(backend.load(backend.compile(graph, 1, "fp32"), "fp32"), pixels)
+    with np.errstate(over="ignore"):  # the evaluator's sigmoid computes a branch that it then discards
+        (actual,) = ReferenceEvaluator(adapt(graph, len(pixels), "fp16")).run(None, {"pixels": pixels})
+
+    assert actual.dtype == np.float32 and np.isfinite(actual).all()
+    assert not np.array_equal(actual, expected)
+    decode, compared = Decoder(spec.classes, spec.confidence, spec.nms_iou), 0
+    for pair in zip(expected, actual, strict=True):
+        for candidates, others in (pair, pair[::-1]):
+            assert has_twin(candidates[candidates[:, 4] >= decode.lowest], others, TOLERANCES["fp16"]).all()
+        in_fp32, in_fp16 = (decode(candidates, spec.imgsz, spec.imgsz) for candidates in pair)
+        assert sorted(in_fp16.class_name) == sorted(in_fp32.class_name)
+        compared += len(in_fp32)
+    assert compared >= 6
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_weights_are_fp16_and_the_hazards_are_not(name):
+    model = adapt(read_onnx(ZOO / f"{name}.onnx").graph, 2, "fp16")
+    onnx.checker.check_model(model, full_check=True)
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    types = {x.name: x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.input, *graph.output)}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+
+    def input_types(*operators):
+        return {types[node.input[0]] for node in graph.node if node.op_type in operators}
+
+    assert input_types("Conv", "MatMul", "Gemm") == {HALF}
+    assert input_types("LayerNormalization", "InstanceNormalization") == {FLOAT}
+    assert input_types("ReduceMean", "ReduceSum", "ReduceMin", "TopK", "Floor") == {FLOAT}
+    assert not input_types("GridSample")
+    assert (types["pixels"], types["detections"]) == (TensorProto.UINT8, FLOAT)
+    assert all(np.isfinite(onnx.numpy_helper.to_array(tensor)).all() for tensor in graph.initializer)
+
+    # Back from the output and from the sampling points, FP16 is met only at a layer's own logits.
+    makers = {output: node for node in graph.node for output in node.output}
+    waiting = {"detections", *(node.input[0] for node in graph.node if node.op_type == "Floor")}
+    while waiting:
+        node = makers[waiting.pop()]
+        if node.op_type == "Cast" and types[node.input[0]] == HALF:
+            while (node := makers[node.input[0]]).op_type not in ("Conv", "MatMul", "Gemm"):
+                assert node.op_type in ("Add", "Reshape", "Split", "Slice", "Gather", "Concat", "Transpose")
+        else:
+            waiting |= {name for name in node.input if name in makers and types[name] == FLOAT}

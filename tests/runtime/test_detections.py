@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from edgedet import EdgedetError
+from edgedet.runtime.detections import Decoder
+
+CANDIDATES = np.array(
+    [
+        [10, 10, 30, 30, 0.9, 0],
+        [11, 10, 31, 30, 0.8, 0],  # the first again
+        [11, 10, 31, 30, 0.7, 1],  # the same place, another class
+        [-5, 20, 70, 60, 0.6, 0],  # past the frame's edges
+        [10, 40, 30, 60, 0.5, 0],  # wholly in the padding
+        [40, 0, 50, 10, 0.2, 1],
+    ],
+    np.float32,
+)
+
+
+def decode(confidence, nms_iou, candidates=CANDIDATES):
+    return Decoder(("dent", "rust"), confidence, nms_iou)(candidates, (32, 64), (320, 640, 3))
+
+
+def test_boxes_are_suppressed_by_class_scaled_and_clipped():
+    before, found = CANDIDATES.copy(), decode(0.25, 0.7)
+    assert found.xyxy.tolist() == [[100, 100, 300, 300], [110, 100, 310, 300], [0, 200, 640, 320]]
+    assert found.class_name == ["dent", "rust", "dent"]
+    assert found.confidence.tolist() == pytest.approx([0.9, 0.7, 0.6])
+    assert not found.capped
+    np.testing.assert_array_equal(CANDIDATES, before)
+
+
+def test_each_class_has_its_threshold_and_a_full_list_is_reported():
+    found = decode((0.75, 0.1), None)
+    assert found.confidence.tolist() == pytest.approx([0.9, 0.8, 0.7, 0.2])
+    assert found.capped
+
+
+def test_a_clean_frame_has_empty_arrays_of_the_usual_shape():
+    found = decode(0.95, 0.7)
+    assert (found.xyxy.shape, found.class_id.dtype, found.to_dicts(), bool(found)) == ((0, 4), np.int64, [], False)
+
+
+def test_nan_is_never_a_clean_part():
+    with pytest.raises(EdgedetError, match="not inspected"):
+        decode(0.25, 0.7, CANDIDATES * np.float32([1, 1, 1, 1, np.nan, 1]))
+
+
+@pytest.mark.parametrize("confidence", [-0.1, 25, float("nan")])
+def test_a_threshold_outside_0_to_1_is_refused(confidence):
+    with pytest.raises(EdgedetError, match="from 0 to 1"):
+        decode(confidence, None)
