@@ -10,7 +10,7 @@ from data.label_files import DENT, put, put_images, voc
 
 from edgedet.data.discover import open_dataset
 from edgedet.data.images import read_image, write_image
-from edgedet.sources import SHIPPED, ZOO
+from edgedet.sources import ZOO
 
 
 def test_export_build_predict(edgedet, plates):
@@ -59,7 +59,7 @@ def test_the_table_has_every_figure_and_marks_the_generated_set(edgedet):
     assert [label for label in (*labels, "generated", "Hardware") if label not in result.out] == []
 
 
-@pytest.mark.parametrize(("name", "least"), zip(SHIPPED, (60, 40), strict=True))
+@pytest.mark.parametrize(("name", "least"), [("cel-yolo-neu", 60), ("sa-detr-neu", 40)])
 def test_shipped_accuracy_on_neu_det_is_what_pycocotools_finds_in_the_predictions(name, least, edgedet, real_data):
     data = real_data / "neu-det"
     (row,) = edgedet("bench", name, "--data", data, "--split", "val", "--seconds", 0, "--json").json()

@@ -18,20 +18,19 @@ from edgedet.models.config import ARCHITECTURES
 
 def run(graph, pixels):
     session = require("onnxruntime", "").InferenceSession(graph.SerializeToString())
-    return session.run(None, {"pixels": pixels.numpy()})[0]
+    return session.run(None, {"pixels": pixels.numpy()})
 
 
-def counted_gflops(graph):
-    """From the ONNX graph's own shapes, without the sampling, which has no weights."""
-    graph = onnx.shape_inference.infer_shapes(adapt(graph, gathers=False), data_prop=True).graph
-    shapes = {x.name: [dim.dim_value for dim in x.type.tensor_type.shape.dim] for x in graph.value_info}
-    shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
-    total = 0
-    for node in graph.node:
-        if node.op_type in ("Conv", "MatMul", "Gemm"):
-            each = math.prod(shapes[node.input[1]][1:]) if node.op_type == "Conv" else shapes[node.input[0]][-1]
-            total += 2 * each * math.prod(shapes[node.output[0]])
-    return total / 1e9
+def counted_gflops(model):
+    """From the shapes that the ONNX graph's own layers meet in a run."""
+    graph = model.graph
+    layers = [node for node in graph.node if node.op_type in ("Conv", "MatMul", "Gemm")]
+    names = sorted({name for node in layers for name in (node.input[0], node.output[0])})
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    shapes = {name: tensor.shape for name, tensor in zip(names, run(model, random_pixels(1))[1:], strict=True)}
+    kernels = {tensor.name: math.prod(tensor.dims[1:]) for tensor in graph.initializer}
+    depths = (kernels[node.input[1]] if node.op_type == "Conv" else shapes[node.input[0]][-1] for node in layers)
+    return sum(2 * depth * math.prod(shapes[node.output[0]]) for depth, node in zip(depths, layers, strict=True)) / 1e9
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -47,7 +46,7 @@ def test_the_onnx_file_is_the_model(name, tmp_path):
         in_fp32, exact = model(pixels).numpy(), model.double()(pixels).numpy()
     # Rounding may swap the last candidates for the next ones, so the better half is compared.
     rounding = Tolerance(box=1e-3, confidence=1e-4)
-    for actual in (in_fp32, run(graph, pixels), run(adapt(graph, batch=3), pixels)):
+    for actual in (in_fp32, run(graph, pixels)[0], run(adapt(graph, batch=3), pixels)[0]):
         assert actual.shape == exact.shape and actual.dtype == np.float32
         for expected, found in zip(exact, actual, strict=True):
             assert has_twin(expected[: len(expected) // 2], found, rounding).all()

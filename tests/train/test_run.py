@@ -28,27 +28,33 @@ def picture(number):
     return image
 
 
-@pytest.fixture(params=["voc"])
-def data(request, tmp_path):
-    """The same four images as train and val."""
-    for split in ("train", "val"):
-        folder, document = tmp_path / "set" / split, {"images": [], "annotations": []}
-        for number, (name, x1, y1, x2, y2) in enumerate(BOXES):
-            write_image(folder / f"{split}{number}.png", picture(number))
-            if request.param == "voc":
+def write_set(root, label_format, repeats=1):
+    """The same four images as val and, repeated, as train."""
+    for split, count in (("train", 4 * repeats), ("val", 4)):
+        folder, document = root / split, {"images": [], "annotations": []}
+        for number in range(count):
+            name, x1, y1, x2, y2 = BOXES[number % 4]
+            write_image(folder / f"{split}{number}.png", picture(number % 4))
+            if label_format == "voc":
                 put(folder / f"{split}{number}.xml", voc((name, x1 + 1, y1 + 1, x2, y2), size=(128, 96)))
             document["images"].append({"id": number, "file_name": f"{split}{number}.png"})
             box = {"category_id": CLASSES.index(name), "bbox": [x1, y1, x2 - x1, y2 - y1]}
             document["annotations"].append({"id": number, "image_id": number, **box})
-        if request.param == "coco":
+        if label_format == "coco":
             categories = [{"id": number, "name": name} for number, name in enumerate(CLASSES)]
             put(folder / "labels.json", json.dumps(document | {"categories": categories}))
-    return str(tmp_path / "set")
+    return str(root)
 
 
-@pytest.mark.parametrize(("name", "data"), [("cel-yolo-n", "voc"), ("sa-detr-n", "coco")], indirect=["data"])
-def test_each_family_overfits_a_few_images_all_the_way_to_an_engine(name, data, tmp_path):
-    best = train(name, tmp_path / "run", data=data, imgsz=128, epochs=150, **AS_THEY_ARE)
+@pytest.fixture
+def data(tmp_path):
+    return write_set(tmp_path / "set", "voc")
+
+
+@pytest.mark.parametrize(("name", "label_format"), [("cel-yolo-n", "voc"), ("sa-detr-n", "coco")])
+def test_each_family_overfits_a_few_images_all_the_way_to_an_engine(name, label_format, tmp_path):
+    data = write_set(tmp_path / "set", label_format, repeats=50)
+    best = train(name, tmp_path / "run", data=data, imgsz=64, epochs=5, batch=4, **AS_THEY_ARE)
     detect = Detector(best)
     assert detect.manifest.verified
     for number, (label, *xyxy) in enumerate(BOXES):
