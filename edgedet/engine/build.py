@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 from contextlib import closing
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +20,7 @@ from edgedet.data.discover import open_dataset
 from edgedet.engine.cache import digest
 from edgedet.engine.folder import Engine, Manifest, replaceable_engine, write_engine
 from edgedet.engine.stages import onnx_file
-from edgedet.engine.verify import LEAST_AGREEMENT, TOLERANCES, agreement, run_frames
+from edgedet.engine.verify import compare, failure_of, run_frames
 from edgedet.errors import EdgedetError
 from edgedet.models.names import Size
 from edgedet.runtime.resize import letterbox, read_8_bit
@@ -30,8 +28,13 @@ from edgedet.sources import ENGINE_ONNX, find_model
 from edgedet.spec import FORMAT_VERSION
 
 MAX_BATCH = 256
-FRAMES, FRAMES_PER_SLOT = 16, 4  # the least that are verified
+FRAMES, FRAMES_PER_SLOT = 32, 4  # the least that are verified
 log = logging.getLogger(__name__)
+
+
+class Reference(NamedTuple):
+    pixels: np.ndarray
+    candidates: np.ndarray
 
 
 def build_engine(
@@ -65,28 +68,30 @@ def check_options(backend: Backend, precision: str, batch: int) -> None:
 
 
 def compile_engine(path: Path, backend: Backend, precision: str, batch: int, dataset: Dataset) -> Engine:
-    exported = read_onnx(path)
-    reference = cache(lambda: _reference(exported, batch, dataset))
-    for attempt in choose_precisions(backend, precision):
+    exported, reference = read_onnx(path), None
+    verification: dict[str, Any] = {}
+    if not exported.spec.trained:
+        verification["skipped"] = "the model is untrained, so the engine is for timing only"
+    elif not backend.can_run():
+        verification["skipped"] = "there was no GPU, so it is built again and verified where it is first loaded"
+    else:
+        reference = _reference(exported, batch, dataset)
+    attempts = choose_precisions(backend, precision)
+    for attempt in attempts:
         log.info("Building %s for %s in %s.", exported.spec.architecture, backend.name, attempt.upper())
         compiled = backend.compile(exported.graph, batch, attempt)
-        if not exported.spec.trained:
-            verification: dict[str, Any] = {"skipped": "the model is untrained, so the engine is for timing only"}
-        elif not backend.can_run():
-            verification = {"skipped": "there was no GPU, so it is built again and verified where it is first loaded"}
-        else:
-            verification = _verify(exported, backend, compiled, attempt, reference)
-            verification["images"] = "generated" if dataset.generated else "given"
-        if verification.get("agreement", 1) >= LEAST_AGREEMENT:
+        if reference is None:
             break
-        failure = (
-            f"In {attempt.upper()}, only {verification['agreement']:.0%} of the engine's best candidates match the "
-            f"FP32 reference, and {LEAST_AGREEMENT:.0%} must"
-        )
-        log.warning("%s.", failure)
-    else:
-        remedy = "Try another --backend" if attempt == "fp32" else "Use --precision fp32, or auto to fall back to it"
-        raise EdgedetError(f"{failure}, so no engine was written. {remedy}.")
+        with closing(backend.load(compiled, attempt)) as network:
+            actual = run_frames(network, reference.pixels)
+        verification = compare(reference.candidates, actual, batch, exported.spec.confidence, attempt)
+        verification["images"] = "generated" if dataset.generated else "given"
+        if not (failure := failure_of(verification)):
+            break
+        if attempt == attempts[-1]:
+            remedy = "Try another --backend" if attempt == "fp32" else "Use --precision auto, which can fall back"
+            raise EdgedetError(f"The {attempt.upper()} engine was not written: {failure}. {remedy}.")
+        log.warning("The %s engine is set aside: %s.", attempt.upper(), failure)
 
     if (arithmetic := backend.arithmetic(attempt)) != attempt:
         log.warning("%s computes this %s graph in %s here.", backend.name, attempt.upper(), arithmetic.upper())
@@ -100,14 +105,14 @@ def compile_engine(path: Path, backend: Backend, precision: str, batch: int, dat
         platform=backend.platform(),
         file=backend.file,
         sha256={backend.file: digest(compiled), ENGINE_ONNX: digest(path.read_bytes())},
-        verified="skipped" not in verification,
+        verified=reference is not None,
         verification=verification,
         model=exported.spec,
     )
     return Engine(manifest, compiled)
 
 
-def _reference(exported: Exported, batch: int, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+def _reference(exported: Exported, batch: int, dataset: Dataset) -> Reference:
     """Frames spread over the set, enough for every batch slot, and their FP32 candidates."""
     spec, (_, samples) = exported.spec, dataset.split()
     count = batch * max(FRAMES_PER_SLOT, -(-FRAMES // batch))
@@ -115,19 +120,4 @@ def _reference(exported: Exported, batch: int, dataset: Dataset) -> tuple[np.nda
     for canvas, index in zip(pixels, np.resize(np.random.default_rng(0).permutation(len(samples)), count), strict=True):
         letterbox(read_8_bit(samples[index], spec.pixel_range), canvas)
     as_exported = adapt(exported.graph, gathers=False).SerializeToString()
-    return pixels, run_frames(OnnxRuntime().load(as_exported, "fp32"), pixels)
-
-
-def _verify(
-    exported: Exported,
-    backend: Backend,
-    compiled: bytes,
-    precision: str,
-    reference: Callable[[], tuple[np.ndarray, np.ndarray]],
-) -> dict[str, Any]:
-    pixels, expected = reference()
-    with closing(backend.load(compiled, precision)) as network:
-        slots, actual = len(network.pixels), run_frames(network, pixels)
-    tolerance, thresholds = TOLERANCES[precision], exported.spec.confidence
-    worst = min(agreement(expected[slot::slots], actual[slot::slots], thresholds, tolerance) for slot in range(slots))
-    return {"frames": len(pixels), "agreement": round(worst, 4), "tolerance": tolerance._asdict()}
+    return Reference(pixels, run_frames(OnnxRuntime().load(as_exported, "fp32"), pixels))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgedet.backends.base import Network
 
 BEST = 5  # candidates of each frame that are compared even below the threshold, so that clean frames count
-LEAST_AGREEMENT = 0.9
+# Rounding changes a DETR's choice of queries now and then, so a few honest candidates have no twin. A batch
+# slot has few frames to average that over, and a fault in one leaves next to no twins.
+LEAST_AGREEMENT, LEAST_IN_A_SLOT = 0.9, 0.7
 SMALL_SIDE = 16  # pixels; a narrower box is judged as if it were this wide
 
 
@@ -51,3 +53,20 @@ def agreement(expected: np.ndarray, actual: np.ndarray, thresholds: Sequence[flo
             count = max(BEST, int((candidates[:, 4] >= min(thresholds)).sum()))
             found.append(has_twin(candidates[:count], others, tolerance))
     return float(np.concatenate(found).mean())
+
+
+def compare(
+    expected: np.ndarray, actual: np.ndarray, slots: int, thresholds: Sequence[float], precision: str
+) -> dict[str, Any]:
+    """The manifest's record of a verification."""
+    tolerance = TOLERANCES[precision]
+    overall = agreement(expected, actual, thresholds, tolerance)
+    worst = min(agreement(expected[slot::slots], actual[slot::slots], thresholds, tolerance) for slot in range(slots))
+    return {"frames": len(expected), "agreement": overall, "worst_slot": worst, "tolerance": tolerance._asdict()}
+
+
+def failure_of(record: dict[str, Any]) -> str | None:
+    for key, least, whose in (("agreement", LEAST_AGREEMENT, "its"), ("worst_slot", LEAST_IN_A_SLOT, "one slot's")):
+        if record[key] < least:
+            return f"only {record[key]:.0%} of {whose} best candidates match the FP32 reference, and {least:.0%} must"
+    return None

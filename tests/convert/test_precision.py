@@ -22,7 +22,9 @@ def test_true_fp16_arithmetic_gives_the_fp32_detections(name, plate_pixels):
     pixels = np.concatenate([plate_pixels, extremes])
     backend = OnnxRuntime()
     expected = run_frames(backend.load(backend.compile(graph, 1, "fp32"), "fp32"), pixels)
-    with np.errstate(over="ignore", invalid="ignore"):  # the evaluator's sigmoid computes a branch that it then discards
+    with np.errstate(
+        over="ignore", invalid="ignore"
+    ):  # the evaluator's sigmoid computes a branch that it then discards
         (actual,) = ReferenceEvaluator(adapt(graph, len(pixels), "fp16")).run(None, {"pixels": pixels})
 
     assert actual.dtype == np.float32 and np.isfinite(actual).all()

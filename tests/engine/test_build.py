@@ -70,16 +70,22 @@ FAULTS = {
 def test_a_wrong_engine_is_not_written(name, fault, engine, monkeypatch):
     before = contents(engine)
     spoil(monkeypatch, FAULTS[fault])
-    with pytest.raises(EdgedetError, match="no engine was written"):
+    with pytest.raises(EdgedetError, match="FP16 engine was not written"):
         build_engine(name, engine, precision="fp16", batch=2)
     assert contents(engine) == before
+
+
+def test_one_wrong_slot_among_many_is_caught(tmp_path, monkeypatch):
+    spoil(monkeypatch, lambda rows: rows[[*range(15), 0]])
+    with pytest.raises(EdgedetError, match="of one slot's best candidates"):
+        build_engine("cel-yolo-neu", tmp_path, precision="fp16", batch=16)
 
 
 def test_auto_falls_back_to_fp32(tmp_path, monkeypatch, caplog):
     spoil(monkeypatch, shifted, precisions=["fp16"])
     manifest = build_engine("cel-yolo-neu", tmp_path)
     assert (manifest.precision, manifest.verified) == ("fp32", True)
-    assert "In FP16, only" in caplog.text
+    assert "FP16 engine is set aside" in caplog.text
 
 
 @pytest.mark.parametrize("name", SHIPPED)
