@@ -31,26 +31,29 @@ def checked_pixel_range(pixel_range: tuple[int, int] | None) -> tuple[int, int] 
 
 
 def to_8_bit(frame: np.ndarray, pixel_range: tuple[int, int] | None) -> np.ndarray:
-    """Check a frame, and give it as (H, W) grey or (H, W, 3) BGR bytes."""
+    """Check a frame, and give it as grey (H, W), BGR or BGRA bytes."""
     if not isinstance(frame, np.ndarray):
         raise EdgedetError(
             f"A frame must be a numpy array, not {type(frame).__name__}. Check that the camera or file was read."
         )
     if frame.size == 0 or not (frame.ndim == 2 or (frame.ndim == 3 and frame.shape[2] in (1, 3, 4))):
         raise EdgedetError(f"A frame of shape {frame.shape} is no image. Give (H, W) grey or (H, W, 3) BGR.")
-    if frame.ndim == 3 and frame.shape[2] != 3:
-        frame = frame[..., 0] if frame.shape[2] == 1 else frame[..., :3]
+    if frame.ndim == 3 and frame.shape[2] == 1:
+        frame = frame[..., 0]
     if frame.dtype == np.uint8:
         return frame
     if frame.dtype != np.uint16:
         raise EdgedetError(f"A frame of {frame.dtype} has no known range. Give uint8 or uint16 pixels.")
-    if pixel_range is None and frame.max() < UNKNOWN_RANGE_BELOW:
+    frame = frame[..., :3] if frame.ndim == 3 else frame  # an opaque alpha would pass for a bright pixel
+    # A sample of the rows nearly always settles it.
+    if pixel_range is None and all(frame[::step].max() < UNKNOWN_RANGE_BELOW for step in (64, 1)):
         raise EdgedetError(
             f"This 16-bit frame reaches only {frame.max()}, and would be nearly black on the full range. State the "
             "camera's range: --pixel-range 0 4095 for 12 bits, or pixel_range=(0, 4095) in Python."
         )
     low, high = pixel_range or (0, 65535)
-    return cv2.convertScaleAbs(np.maximum(frame, low), alpha=255 / (high - low), beta=-low * 255 / (high - low))
+    scale = 255 / (high - low)
+    return cv2.convertScaleAbs(np.maximum(frame, low) if low else frame, alpha=scale, beta=-low * scale)
 
 
 def read_8_bit(image: Stored, pixel_range: tuple[int, int] | None) -> np.ndarray:
@@ -72,6 +75,10 @@ def resize_into(frame: np.ndarray, target: np.ndarray) -> None:
     size = target.shape[1::-1]
     if frame.ndim == 2:
         cv2.cvtColor(cv2.resize(frame, size), cv2.COLOR_GRAY2BGR, dst=target)
+    elif frame.shape[2] == 4:
+        cv2.cvtColor(cv2.resize(frame, size), cv2.COLOR_BGRA2BGR, dst=target)
+    elif frame.strides[2] < 0:  # rgb[..., ::-1], which OpenCV would first copy whole, and slowly
+        cv2.cvtColor(cv2.resize(frame[..., ::-1], size), cv2.COLOR_RGB2BGR, dst=target)
     else:
         cv2.resize(frame, size, dst=target)
 

@@ -18,6 +18,16 @@ def test_a_frame_keeps_its_shape_at_the_top_left(shape, covered):
     np.testing.assert_array_equal(canvas, expected)
 
 
+def test_reversed_channels_and_alpha_give_the_same_input():
+    bgr = np.random.default_rng(0).integers(256, size=(90, 70, 3), dtype=np.uint8)
+    bgra = cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA)
+    forms = [bgr, bgr[..., ::-1].copy()[..., ::-1], bgra, bgra[..., :3], bgra.astype(np.uint16) * 257]
+    canvases = np.zeros((len(forms), 64, 64, 3), np.uint8)
+    for form, canvas in zip(forms, canvases, strict=True):
+        letterbox(to_8_bit(form, None), canvas)
+    assert (canvases == canvases[0]).all()
+
+
 def test_16_bits_are_mapped_by_the_range_and_clipped():
     frame = np.array([[0, 100, 355, 610, 65535]], np.uint16)
     assert to_8_bit(frame, (100, 610)).tolist() == [[0, 0, 128, 255, 255]]
