@@ -60,7 +60,12 @@ class Detector:
             return decode(network.run()[0], covered, frame.shape)
 
     def stream(self, frames: Iterable[np.ndarray], confidence: float | None = None) -> Iterator[Detections]:
-        """One result for each frame, in order. Another thread reads and resizes frames while the engine runs."""
+        """One result for each frame, in order.
+
+        Another thread reads and resizes a few frames ahead while the engine runs. Leaving early discards those.
+        """
+        if isinstance(frames, np.ndarray) and frames.ndim == 3 and frames.shape[2] in (1, 3, 4):
+            raise EdgedetError("stream() takes many frames, and this is one. Call the detector itself with it.")
         decode = self._decoder_for(confidence)
         for group in read_ahead(map(self._prepare, frames), self.manifest.batch):
             with self._turn:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -18,7 +19,8 @@ from edgedet.errors import EdgedetError
 from edgedet.runtime.draw import draw
 from edgedet.runtime.resize import read_8_bit
 
-SAVED_MARK = ".boxes"  # so that a saved picture never replaces an original
+SAVED_MARK = ".boxes"  # so that a saved picture never replaces an original, nor is inspected as one
+_SAVED = re.compile(rf"{re.escape(SAVED_MARK)}\d*$")
 
 
 class Picture(NamedTuple):
@@ -38,10 +40,14 @@ def find_pictures(sources: Sequence[str]) -> list[Picture]:
             raise EdgedetError(f"{source} does not exist. Give an image, a folder of images, or `samples`.")
         else:
             base = root if root.is_dir() else root.parent
-            found += [(str(path), partial(read_image, path), path.relative_to(base)) for path in find_images(root)]
+            paths = [path for path in find_images(root) if path == root or not _SAVED.search(path.stem)]
+            if not paths:
+                raise EdgedetError(f"{source} holds only pictures that --save drew. Give the originals.")
+            found += [(str(path), partial(read_image, path), path.relative_to(base)) for path in paths]
     repeats: dict[Path, Iterator[int]] = {}
     pictures = []
     for name, read, path in found:
+        path = path.with_suffix(".png") if path.suffix.lower() == ".pgm" else path  # which holds no colour
         number = next(repeats.setdefault(path, count(1)))
         mark = SAVED_MARK if number == 1 else f"{SAVED_MARK}{number}"
         pictures.append(Picture(name, read, path.with_stem(path.stem + mark)))

@@ -85,6 +85,11 @@ def test_a_dropped_frame_stops_the_stream_after_the_frames_before_it(detect, pla
         next(stream)
 
 
+def test_one_frame_is_not_taken_for_a_stream_of_rows(detect, plates):
+    with pytest.raises(EdgedetError, match="many frames"):
+        next(detect.stream(np.dstack([plates[2]] * 3)))
+
+
 def test_leaving_a_stream_ends_its_reader(detect, plates):
     before = set(threading.enumerate())
     stream = detect.stream(cycle(plates))

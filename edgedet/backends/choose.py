@@ -31,12 +31,13 @@ def _best_installed() -> str:
     if not has_nvidia_gpu():
         log.info("No NVIDIA GPU was found, so this runs on the CPU with %s.", on_cpu)
         return on_cpu
-    for name in (TensorRt.name, TensorRtRtx.name):
-        if find_spec(name.replace("-", "_")):
-            return name
+    if find_spec("tensorrt"):
+        return TensorRt.name
+    if find_spec("tensorrt_rtx") and TensorRtRtx().supports_gpu():
+        return TensorRtRtx.name
     log.warning(
-        "This runs on the CPU with %s, because TensorRT is not installed. To use the NVIDIA GPU, install edgedet's "
-        "`tensorrt` or `tensorrt-rtx` extra; on a Jetson, make the environment with --system-site-packages.",
+        "This runs on the CPU with %s, because no TensorRT for this GPU is installed. Install edgedet's `tensorrt` "
+        "extra; on a Jetson, make the environment with --system-site-packages instead.",
         on_cpu,
     )
     return on_cpu

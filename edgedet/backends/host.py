@@ -10,6 +10,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
+CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # in the driver's CUdevice_attribute
+
 
 def is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
@@ -29,12 +31,22 @@ def processor() -> str:
     return f"{facts.get('model name', platform.machine())} ({numbers.removeprefix('cpu ')})"
 
 
-@cache
 def has_nvidia_gpu() -> bool:
-    """Asks the driver itself, so that the answer does not depend on optional packages."""
+    return gpu_capability() is not None
+
+
+@cache
+def gpu_capability() -> int | None:
+    """The first NVIDIA GPU's, such as 87 for Orin. Asks the driver itself, so that it needs no optional package."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return False
-    count = ctypes.c_int()
-    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+        return None
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    failed = (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), 0)
+        or driver.cuDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, device)
+        or driver.cuDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, device)
+    )
+    return None if failed else 10 * major.value + minor.value

@@ -12,7 +12,7 @@ import onnx
 
 from edgedet.backends.base import ANY_GPU, Backend, Network
 from edgedet.backends.cuda import Gpu
-from edgedet.backends.host import has_nvidia_gpu
+from edgedet.backends.host import gpu_capability, has_nvidia_gpu
 from edgedet.convert.adapt import adapt
 from edgedet.convert.onnx_file import INPUT, OUTPUT
 from edgedet.errors import EdgedetError
@@ -92,7 +92,7 @@ class TensorRt(Backend):
         self.choose_targets(config)
         plan = builder.build_serialized_network(network, config)
         if plan is None:
-            raise self.logger.failure("build the engine", "Free some memory, or try a smaller --batch")
+            raise self.logger.failure("build the engine", "Free some memory, or try another --backend")
         return bytes(plan)
 
     def load(self, compiled: bytes, precision: str) -> Network:
@@ -113,6 +113,10 @@ class TensorRtRtx(TensorRt):
     def check_version(self) -> None:
         """Every release has what we use."""
 
+    def supports_gpu(self) -> bool:
+        """It has no code for Jetson's GPUs, nor for most data-centre ones."""
+        return hasattr(self.trt.ComputeCapability, f"SM{gpu_capability()}")
+
     def gpu_name(self) -> str:
         return super().gpu_name() if self.can_run() else ANY_GPU
 
@@ -128,7 +132,7 @@ class _Plan(Network):
         self.engine = runtime.deserialize_cuda_engine(compiled)
         self.context: Any = None if self.engine is None else self.engine.create_execution_context()
         if self.context is None:
-            raise logger.failure("load the engine", "Build it again on this machine")
+            raise logger.failure("load the engine", "Build it again on this machine, or try another --backend")
         self.stream = gpu.stream()
         self.input = gpu.buffer(tuple(self.engine.get_tensor_shape(INPUT)), np.uint8)
         self.output = gpu.buffer(tuple(self.engine.get_tensor_shape(OUTPUT)), np.float32)

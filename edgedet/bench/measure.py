@@ -35,6 +35,7 @@ def measure(
         "model": name,
         "backend": manifest.backend,
         "precision": manifest.precision,
+        "arithmetic": manifest.arithmetic,
         "verified": manifest.verified,
         "imgsz": list(spec.imgsz),
         "batch": manifest.batch,

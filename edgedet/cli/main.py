@@ -61,12 +61,13 @@ def export(
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The ONNX file to write.")],
     imgsz: Imgsz = None,
     classes: Classes = None,
+    pixel_range: PixelRange = None,
     as_json: Json = False,
 ) -> None:
     """Fold a model and write it as one ONNX file that describes itself."""
     from edgedet.engine import stages
 
-    spec = stages.export(model, out, imgsz, classes)
+    spec = stages.export(model, out, imgsz, classes, pixel_range)
     print(json.dumps({"onnx": str(out)}) if as_json else f"Wrote {out}\n{printing.info_text(spec)}")
 
 
@@ -80,12 +81,13 @@ def build_engine(
     data: Annotated[str | None, typer.Option(help="A set to verify on. Default: generated plates.")] = None,
     imgsz: Imgsz = None,
     classes: Classes = None,
+    pixel_range: PixelRange = None,
     as_json: Json = False,
 ) -> None:
     """Compile a model for this machine, and verify it against the FP32 reference."""
     from edgedet.engine import build
 
-    manifest = build.build_engine(model, out, backend, precision, batch, data, imgsz, classes)
+    manifest = build.build_engine(model, out, backend, precision, batch, data, imgsz, classes, pixel_range)
     print(manifest.to_json() if as_json else f"Built {out}: {printing.engine_text(manifest)}")
 
 
@@ -160,6 +162,7 @@ def info(model: Model, imgsz: Imgsz = None, classes: Classes = None, as_json: Js
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log.handlers, log.propagate = [printing.StandardErrorHandler()], False
     log.setLevel(logging.INFO)
     try:

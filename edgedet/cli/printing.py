@@ -86,9 +86,11 @@ def bench_text(results: Sequence[dict[str, Any]]) -> str:
     def number(label: str, key: str, digits: int = 1) -> list[str]:
         return [label, *("-" if row[key] is None else f"{row[key]:.{digits}f}" for row in results)]
 
+    emulated = (row["arithmetic"] != row["precision"] for row in results)
     rows = [
         ["", *(row["model"] for row in results)],
         ["Engine", *(f"{row['backend']} {row['precision']}" for row in results)],
+        *([["Computed in", *(row["arithmetic"] for row in results)]] if any(emulated) else []),
         ["Verified", *("yes" if row["verified"] else "no" for row in results)],
         ["Input", *(_size(row["imgsz"]) + f", batch {row['batch']}" * (row["batch"] > 1) for row in results)],
         *(

@@ -19,7 +19,7 @@ FLOAT = TensorProto.FLOAT
 LOW_TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization")
 SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
-NO_BF16 = ("HardSwish",)  # TensorRT's parser refuses them
+NO_BF16 = ("HardSwish",)  # TensorRT refuses these in BF16, and a cast of bytes to it
 
 
 def _float_tensors(model: onnx.ModelProto) -> set[str]:
@@ -73,12 +73,13 @@ def lower_precision(model: onnx.ModelProto, precision: str) -> None:
         stored = FLOAT if precise.intersection(outputs) else low
         if not outputs and precise.intersection(name for _, name in inputs):
             stored = FLOAT
-        unsupported = precision == "bf16" and node.op_type in NO_BF16
+        from_bytes = node.op_type == "Cast" and node.input[0] == INPUT
+        unsupported = precision == "bf16" and (node.op_type in NO_BF16 or from_bytes)
         computed = FLOAT if node.op_type in (*NORMS, *SUMS) or unsupported else stored
         for position, name in inputs:
             node.input[position] = as_type(name, computed)
         if node.op_type == "Cast" and outputs:
-            next(attribute for attribute in node.attribute if attribute.name == "to").i = stored
+            next(attribute for attribute in node.attribute if attribute.name == "to").i = computed
         nodes.append(node)
         types |= dict.fromkeys(outputs, stored)
         if computed != stored:

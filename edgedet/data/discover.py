@@ -26,6 +26,8 @@ def open_dataset(source: str | Path) -> Dataset:
     if source == "samples":
         from edgedet.data.samples import sample_set
 
+        if Path(source).exists():
+            log.warning("Using the generated plates. For your own folder named samples, write ./samples.")
         return sample_set()
     path = Path(source).expanduser()
     if not path.exists():

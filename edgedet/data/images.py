@@ -51,7 +51,24 @@ def read_image(path: Path) -> np.ndarray:
         raise EdgedetError(f"{path} is damaged or is not an image. Copy it again, or save it as PNG.")
     if image.dtype not in (np.uint8, np.uint16):
         raise EdgedetError(f"{path} holds {image.dtype} pixels. Save it with unsigned 8-bit or 16-bit ones.")
+    if _has_more_pages(data):
+        raise EdgedetError(
+            f"{path} has several pages, and a defect may be on any. Save each page as a file of its own."
+        )
     return image
+
+
+def _has_more_pages(data: bytes) -> bool:
+    """Whether a TIFF's first directory of tags links to another."""
+    if data[:2] not in (b"II", b"MM"):
+        return False
+
+    def number(at: int, size: int) -> int:
+        return int.from_bytes(data[at : at + size], "little" if data[:2] == b"II" else "big")
+
+    link, count, entry = (8, 8, 20) if number(2, 2) == 43 else (4, 2, 12)  # their sizes, in BigTIFF and in TIFF
+    first = number(link, link)
+    return number(first + count + entry * number(first, count), link) != 0
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

@@ -19,7 +19,7 @@ from edgedet.data.dataset import Dataset
 from edgedet.data.discover import open_dataset
 from edgedet.engine.cache import digest
 from edgedet.engine.folder import Engine, Manifest, replaceable_engine, write_engine
-from edgedet.engine.stages import onnx_file
+from edgedet.engine.stages import onnx_file, with_pixel_range
 from edgedet.engine.verify import compare, failure_of, run_frames
 from edgedet.errors import EdgedetError
 from edgedet.models.names import Size
@@ -46,6 +46,7 @@ def build_engine(
     data: str | Path | None = None,
     imgsz: Size | None = None,
     classes: int | None = None,
+    pixel_range: tuple[int, int] | None = None,
 ) -> Manifest:
     """Build MODEL into the folder `out`, verifying it on images of `data` or on generated plates."""
     source, folder = find_model(model), Path(out)
@@ -53,7 +54,7 @@ def build_engine(
     chosen = choose_backend(backend)
     check_options(chosen, precision, batch)
     dataset = open_dataset(data or "samples")
-    path = onnx_file(source, imgsz, classes)
+    path = with_pixel_range(onnx_file(source, imgsz, classes), pixel_range)
     engine = compile_engine(path, chosen, precision, batch, dataset)
     write_engine(folder, engine, path.read_bytes(), previous)
     return engine.manifest

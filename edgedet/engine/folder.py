@@ -59,7 +59,8 @@ def checked_file(path: Path, manifest: Manifest) -> bytes:
     source = "MODEL" if path.name == ENGINE_ONNX else path.parent
     raise EdgedetError(
         f"{path} is {'damaged' if path.is_file() else 'missing'}. Copy the engine again, or rebuild it with "
-        f"`edgedet build-engine {source} -o {path.parent}`."
+        f"`edgedet build-engine {source} -o {path.parent} --backend {manifest.backend} "
+        f"--precision {manifest.precision} --batch {manifest.batch}`."
     )
 
 

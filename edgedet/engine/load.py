@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def runnable_engine(
     model: str | Path, backend: str, precision: str, batch: int | None, imgsz: Size | None
 ) -> tuple[Backend, Engine]:
-    """An engine folder keeps its own backend, precision and batch unless others are asked for."""
+    """An engine folder keeps its backend and batch unless others are asked for, and never drops from FP32 unasked."""
     source = find_model(model)
     stored = read_engine(Path(source.name)) if source.kind == "engine" else None
     if stored:
@@ -47,7 +47,8 @@ def runnable_engine(
             if built.platform.get(key) != now
         ]
         log.warning("%s was built for %s. A copy rebuilt for this machine is used.", source.name, "; ".join(changes))
-        precision = "fp32" if built.precision == "fp32" else precision
+    if stored and precision == "auto" and built.precision == "fp32":
+        precision = "fp32"  # it may have been chosen to avoid a fault; a lower one is this machine's to choose
 
     check_options(chosen, precision, batch)
     path = onnx_file(source, imgsz)

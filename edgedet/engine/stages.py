@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import onnx
+
 from edgedet.convert.onnx_file import read_onnx
 from edgedet.engine.cache import cache_entry, digest
 from edgedet.engine.folder import checked_file, read_manifest
@@ -14,6 +16,7 @@ from edgedet.errors import EdgedetError
 from edgedet.files import write_atomically
 from edgedet.imports import require
 from edgedet.models.names import Size, as_height_width, checked_size, config_of, untrained_spec
+from edgedet.runtime.resize import checked_pixel_range
 from edgedet.sources import Source, find_model
 from edgedet.spec import ModelSpec
 
@@ -43,10 +46,28 @@ def onnx_file(source: Source, imgsz: Size | None = None, classes: int | None = N
     return path
 
 
-def export(model: str | Path, out: str | Path, imgsz: Size | None = None, classes: int | None = None) -> ModelSpec:
+def with_pixel_range(path: Path, pixel_range: tuple[int, int] | None) -> Path:
+    """An ONNX file that stores this range, if one is given."""
+    if checked_pixel_range(pixel_range) is None:
+        return path
+    graph, spec = read_onnx(path)
+    onnx.helper.set_model_props(graph, replace(spec, pixel_range=pixel_range).to_metadata())
+    content = graph.SerializeToString()
+    path = cache_entry("onnx", digest(content)).with_suffix(".onnx")
+    write_atomically({path: content})
+    return path
+
+
+def export(
+    model: str | Path,
+    out: str | Path,
+    imgsz: Size | None = None,
+    classes: int | None = None,
+    pixel_range: tuple[int, int] | None = None,
+) -> ModelSpec:
     if Path(out).suffix.lower() != ".onnx" or Path(out).is_dir():
         raise EdgedetError(f"{out} cannot be the exported file. Give a file name that ends in .onnx.")
-    path = onnx_file(find_model(model), imgsz, classes)
+    path = with_pixel_range(onnx_file(find_model(model), imgsz, classes), pixel_range)
     spec = read_onnx(path).spec
     write_atomically({Path(out): path.read_bytes()})
     return spec

@@ -52,7 +52,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
     try:
         with safetensors.safe_open(path, "pt") as file:
             spec = ModelSpec.from_metadata(file.metadata() or {}, path)
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 - not a dict
+            # Copies, because Windows cannot replace a file that is still mapped.
+            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118 - not a dict
     except safetensors.SafetensorError as error:
         raise EdgedetError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again.") from error
     resume = {

@@ -24,7 +24,7 @@ def norm_as_affine(norm: Any) -> tuple[Tensor, Tensor]:
 
 def scale_outputs(layer: Any, factor: Tensor | float) -> None:
     """Multiply the outputs of a `Conv2d` or `Linear` by a number, or by one per channel."""
-    factor = torch.as_tensor(factor, dtype=layer.weight.dtype).reshape(-1)
+    factor = torch.as_tensor(factor, dtype=layer.weight.dtype, device=layer.weight.device).reshape(-1)
     layer.weight.mul_(factor.reshape(-1, *[1] * (layer.weight.dim() - 1)))
     layer.bias.mul_(factor)
 

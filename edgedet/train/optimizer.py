@@ -25,6 +25,9 @@ class Optimizer:
         self.model, self.recipe, self.steps = model, recipe, steps
         adamw_detr = recipe.optimizer == "adamw" and isinstance(model, SaDetr)
         self.peak_rate = recipe.lr or (DETR_ADAMW_RATE if adamw_detr else DEFAULT_RATES[recipe.optimizer])
+        # SGD adds its decay to the gradient, so it needs far less.
+        default_decay = 0.0005 if recipe.optimizer == "sgd" else 0.05
+        decay = default_decay if recipe.weight_decay is None else recipe.weight_decay
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self.parameters = list(model.parameters())
         weights = [p for p in self.parameters if p.dim() > 1 and p[0].numel() > 1]
@@ -33,7 +36,7 @@ class Optimizer:
         self.matrices = {p: _as_matrix(p.detach()) for p in hidden}
         decayed = set(weights)
         groups = [
-            {"params": [p for p in weights if p not in self.matrices], "weight_decay": recipe.weight_decay},
+            {"params": [p for p in weights if p not in self.matrices], "weight_decay": decay},
             {"params": [p for p in self.parameters if p not in decayed], "weight_decay": 0},
         ]
         self.rules: list[torch.optim.Optimizer] = [
@@ -43,7 +46,7 @@ class Optimizer:
         ]
         if hidden:
             views = list(self.matrices.values())
-            self.rules.append(torch.optim.Muon(views, weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"))
+            self.rules.append(torch.optim.Muon(views, weight_decay=decay, adjust_lr_fn="match_rms_adamw"))
 
     def rate(self, step: int) -> float:
         """A linear warm-up, then a linear fall."""

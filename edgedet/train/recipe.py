@@ -33,7 +33,7 @@ class Recipe:
     lr: float | None = None
     final_lr: float = 0.01
     warmup: float = 0.03
-    weight_decay: float = 0.05
+    weight_decay: float | None = None
     mosaic: float = 0.5
     close_mosaic: float = 0.2
     zoom: float = 0.25
@@ -85,9 +85,10 @@ def read_recipe(path: Path) -> Recipe:
         raise EdgedetError(f"{path}: '{unknown[0]}' is not a setting. The settings are {', '.join(known)}.")
     if "model" not in settings:
         raise EdgedetError(f'{path} names no model. Add a line such as model = "cel-yolo-n".')
-    for key in ("model", "data"):
-        if isinstance(value := settings.get(key), str) and value and (path.parent / value).exists():
-            settings[key] = str(path.parent / value)
+    if str(settings["model"]).endswith(".safetensors"):
+        settings["model"] = str(path.absolute().parent / settings["model"])
+    if isinstance(data := settings.get("data"), str) and data not in ("", "samples"):
+        settings["data"] = str(path.absolute().parent / Path(data).expanduser())
     try:
         return Recipe(**settings)
     except EdgedetError as error:

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from edgedet.data.dataset import Dataset, Sample
 from edgedet.data.discover import open_dataset
 from edgedet.data.samples import TRAIN_SEED, generate_plates, sample_set
 from edgedet.errors import EdgedetError
 from edgedet.models.checkpoint import Model, build_model, load_checkpoint
-from edgedet.models.names import checked_size, config_of, untrained_spec
+from edgedet.models.names import MIN_SIDE, checked_size, config_of, untrained_spec
 from edgedet.sources import find_model
 from edgedet.spec import ModelSpec
 from edgedet.train.batches import Frames
@@ -43,13 +44,15 @@ def train(
         raise EdgedetError("Training needs labelled images. Give --data PATH, or --data samples to try it out.")
     folder = _run_folder(Path(model).stem.partition(":")[0], out, resume)
     dataset = open_dataset(recipe.data)
+    if dataset.generated:
+        log.info("These are generated plates: the model and its figures will say nothing about real steel.")
     training, held_out, chosen_on = _divide(dataset, recipe)
 
     # Checkpoints are passed around, so they keep names but not this machine's paths.
     record = {
         "recipe": asdict(replace(recipe, model=Path(recipe.model).name, data=Path(recipe.data).resolve().name)),
         "images": len(training),
-        "chosen_on": chosen_on,
+        "chosen_on": f"generated {chosen_on}" if dataset.generated else chosen_on,
     }
     resumed = load_checkpoint(folder / LAST) if resume else None
     if resumed:
@@ -58,10 +61,17 @@ def train(
     else:
         spec, network = _starting_point(recipe, dataset.classes)
         spec = replace(spec, training=record)
+    if min(recipe.batch, len(training)) == 1 and max(spec.imgsz) == MIN_SIDE:
+        raise EdgedetError("One image of this size is too little for batch norm. Raise --batch or --imgsz.")
     log.info("%d images to learn from; the best epoch is chosen on %s (%d).", len(training), chosen_on, len(held_out))
     frames = Frames(training, spec.pixel_range), Frames(held_out, spec.pixel_range)
     folder.mkdir(parents=True, exist_ok=True)
-    fit(network, spec, recipe, *frames, folder, resumed, on_step)
+    try:
+        fit(network, spec, recipe, *frames, folder, resumed, on_step)
+    except torch.OutOfMemoryError as error:
+        raise EdgedetError(
+            f"A batch of {recipe.batch} does not fit the GPU's memory. Lower --batch or --imgsz."
+        ) from error
     return folder / BEST
 
 

@@ -57,16 +57,20 @@ def test_without_bf16_the_default_is_fp32_and_asking_for_it_is_explained():
 @pytest.mark.parametrize(
     ("gpu", "x86", "installed", "expected"),
     [
-        (False, True, {"openvino", "tensorrt"}, "openvino"),
-        (False, False, {"openvino"}, "onnxruntime"),
-        (False, True, set(), "onnxruntime"),
-        (True, True, {"openvino", "tensorrt", "tensorrt_rtx"}, "tensorrt"),
-        (True, True, {"openvino", "tensorrt_rtx"}, "tensorrt-rtx"),
-        (True, True, {"openvino"}, "openvino"),
+        (None, True, {"openvino", "tensorrt"}, "openvino"),
+        (None, False, {"openvino"}, "onnxruntime"),
+        (None, True, set(), "onnxruntime"),
+        (89, True, {"openvino", "tensorrt", "tensorrt_rtx"}, "tensorrt"),
+        (89, True, {"openvino", "tensorrt_rtx"}, "tensorrt-rtx"),
+        (90, True, {"openvino", "tensorrt_rtx"}, "openvino"),
+        (89, True, {"openvino"}, "openvino"),
     ],
 )
 def test_the_default_backend(gpu, x86, installed, expected, monkeypatch):
-    monkeypatch.setattr(choose, "has_nvidia_gpu", lambda: gpu)
+    if "tensorrt_rtx" in installed:
+        pytest.importorskip("tensorrt_rtx")
+    monkeypatch.setattr(choose, "has_nvidia_gpu", lambda: gpu is not None)
+    monkeypatch.setattr("edgedet.backends.tensorrt.gpu_capability", lambda: gpu)
     monkeypatch.setattr(choose, "is_x86", lambda: x86)
     monkeypatch.setattr(choose, "find_spec", installed.__contains__)
     assert choose._best_installed.__wrapped__() == expected

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from edgedet import Detector, EdgedetError
-from edgedet.backends import tensorrt
+from edgedet.backends import host, tensorrt
 from edgedet.backends.host import has_nvidia_gpu
 from edgedet.convert.onnx_file import read_onnx
 from edgedet.engine.build import build_engine
@@ -45,6 +45,12 @@ def test_a_plan_built_without_a_gpu_says_so_and_runs_only_by_another_backend(tmp
     with pytest.raises(EdgedetError, match=r"needs an NVIDIA GPU.*--backend"):
         Detector(tmp_path)
     assert len(Detector(tmp_path, backend="onnxruntime")(plates[2]))
+
+
+def test_the_drivers_attribute_numbers():
+    attributes = driver.CUdevice_attribute
+    assert host.CAPABILITY_MAJOR == attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+    assert host.CAPABILITY_MINOR == attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
 
 
 def test_a_refused_graph_gives_the_parsers_reason():
@@ -139,7 +145,7 @@ def test_a_failed_load_is_an_error_and_keeps_nothing(plan, failing, monkeypatch)
     assert (gpu.memory, gpu.contexts, gpu.retained) == ({}, 0, 0)
 
 
-@pytest.mark.skipif(not has_nvidia_gpu(), reason="needs an NVIDIA GPU")
+@pytest.mark.skipif(not tensorrt.TensorRtRtx().supports_gpu(), reason="needs a GPU that TensorRT-RTX supports")
 @pytest.mark.parametrize("name", SHIPPED)
 def test_on_a_gpu_the_fp16_engine_verifies(name, tmp_path):
     assert build_engine(name, tmp_path, "tensorrt-rtx", "fp16", batch=2).verified

@@ -42,6 +42,14 @@ def test_an_unreadable_image_is_reported_and_the_rest_go_on(edgedet, plates):
     assert len(list(Path("out").iterdir())) == 2
 
 
+def test_saved_pictures_are_not_inspected_and_grey_formats_get_colour(edgedet, plates):
+    write_image(Path("in/a.pgm"), plates[2])
+    for _ in range(2):
+        result = edgedet("predict", "cel-yolo-neu", "in", "--save", "in")
+        assert (result.status, len(result.out.splitlines())) == (0, 1)
+    assert sorted(path.name for path in Path("in").iterdir()) == ["a.boxes.png", "a.pgm"]
+
+
 def test_an_untrained_model_is_timed_but_not_scored_or_verified(edgedet):
     options = ("--imgsz", "64x128", "--classes", 3)
     info = edgedet("info", "cel-yolo-n", *options, "--json").json()
@@ -50,6 +58,7 @@ def test_an_untrained_model_is_timed_but_not_scored_or_verified(edgedet):
     assert (manifest["verified"], manifest["precision"]) == (False, "fp16")
     (row,) = edgedet("bench", "e", "--seconds", 0, "--json").json()
     assert (row["gflops"], row["map50"], row["map50_95_per_gflop"]) == (info["gflops"], None, None)
+    assert row["arithmetic"] == manifest["arithmetic"]
     assert 0 < row["latency_ms"]["p50"] <= row["latency_ms"]["p95"] <= row["latency_ms"]["p99"]
 
 
@@ -101,6 +110,7 @@ def test_shipped_accuracy_on_neu_det_is_what_pycocotools_finds_in_the_prediction
         ("bench cel-yolo-neu --data set", "classes that the model lacks: 'dent'"),
         ("train cel-yolo-n", "Give --data"),
         ("train cel-yolo-n --data set", "too few labelled defects"),
+        ("train cel-yolo-n --data samples --imgsz 64 --batch 1", "Raise --batch"),
         ("train whole.onnx --data samples", "cannot be trained"),
         ("train cel-yolo-n --data samples --resume", "to resume from"),
         ("train missing.toml", "missing.toml does not exist"),

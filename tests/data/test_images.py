@@ -121,8 +121,11 @@ def test_a_folder_without_images_is_an_error(tmp_path):
 
 
 def test_real_images(real_data):
-    images = {path.name: read_image(path) for path in find_images(real_data / "images")}
-    assert len(images) == 13
+    paths = find_images(real_data / "images")
+    images = {path.name: read_image(path) for path in paths if path.name != "multipage.tiff"}
+    with pytest.raises(EdgedetError, match="several pages"):
+        read_image(real_data / "images" / "multipage.tiff")
+    assert len(images) == 12
     assert all(image.shape[2:] in [(), (3,)] for image in images.values())
     for name in ["16bit.cropped.tif", "16bit.MM.cropped.tif"]:
         assert (images[name].min(), images[name].max()) == (291, 694)
@@ -130,3 +133,13 @@ def test_real_images(real_data):
     upright = images["Landscape_1.jpg"][::8, ::8].astype(int)
     for name in ["Landscape_3.jpg", "Landscape_6.jpg"]:
         assert abs(images[name][::8, ::8] - upright).mean() < 8
+
+
+@pytest.mark.parametrize(("mode", "options"), [("L", {}), ("I;16B", {}), ("L", {"big_tiff": True})])
+def test_a_tiff_with_several_pages_is_refused(options, mode, tmp_path):
+    page, path = Image.new(mode, (6, 4), 9), tmp_path / "a.tif"
+    page.save(path, **options)
+    assert read_image(path).shape == (4, 6)
+    page.save(path, save_all=True, append_images=[page], **options)
+    with pytest.raises(EdgedetError, match="several pages"):
+        read_image(path)

@@ -127,7 +127,7 @@ def test_a_full_disk_leaves_the_previous_engine(engine, monkeypatch):
 @pytest.mark.parametrize("damage", [lambda path: path.write_bytes(path.read_bytes()[:-9]), Path.unlink])
 def test_a_damaged_engine_names_the_command_that_mends_it(damage, engine):
     damage(engine / OnnxRuntime.file)
-    with pytest.raises(EdgedetError, match=r"is (damaged|missing).*edgedet build-engine"):
+    with pytest.raises(EdgedetError, match=r"is (damaged|missing).*edgedet build-engine.*--precision fp32"):
         Detector(engine)
     assert build_engine(engine, engine).verified
 
@@ -155,3 +155,15 @@ def test_the_cache_is_reused_and_mends_itself(tmp_path, monkeypatch):
     next(tmp_path.rglob(manifest.file)).write_bytes(b"")
     Detector("cel-yolo-neu")
     assert len(builds) == 2
+
+
+def test_an_fp32_engine_stays_fp32_at_another_batch(tmp_path):
+    build_engine("cel-yolo-neu", tmp_path, precision="fp32")
+    manifest = Detector(tmp_path, batch=2).manifest
+    assert (manifest.precision, manifest.batch) == ("fp32", 2)
+
+
+def test_a_pixel_range_given_to_the_build_survives_a_rebuild(tmp_path, plates):
+    build_engine("cel-yolo-neu", tmp_path, pixel_range=(0, 4080))
+    detect = Detector(tmp_path, backend="onnxruntime")
+    assert detect(plates[2].astype(np.uint16) * 16).to_dicts() == detect(plates[2]).to_dicts() != []

@@ -66,6 +66,12 @@ def test_noisy_queries_are_hidden_from_the_others_and_positives_stay_near():
     assert (noisy.box_logits.sigmoid()[0, pairs.query, :2] - 0.5).abs().max() < 0.1
 
 
+@pytest.mark.parametrize("asqs", [True, False])
+def test_only_asqs_lets_the_decoders_gradient_reach_the_queries(asqs):
+    select = build_model(untrained_spec(f"sa-detr-n:asqs={asqs}", 64)).select
+    assert select(torch.randn(1, 84, 128)).content.requires_grad == asqs
+
+
 @pytest.mark.parametrize(("name", "loss"), FAMILIES)
 @pytest.mark.parametrize("real", [True, False], ids=["defects", "clean"])
 def test_every_weight_gets_a_finite_gradient(name, loss, real):

@@ -89,6 +89,8 @@ class QuerySelection(nn.Module):
             chosen, saliency = self.asqs(memory.detach()[..., : memory.shape[-1] // 4], scores)
         content = take_rows(encoded, chosen)
         box_logits = self.precise(self.locate(content)) + take_rows(self.anchor_logits, chosen)
-        if self.asqs is not None:
+        if self.asqs is None:
+            content = content.detach()  # as in RT-DETR; ASQS needs this gradient for its gate
+        else:
             content = content * (1 + self.gate(memory.mean(1, keepdim=True)) * saliency.unsqueeze(-1))
         return Queries(content, box_logits, take_rows(logits, chosen))

@@ -47,7 +47,7 @@ class StripCalibration(nn.Module):
         bias = (bias * scale + shift).repeat_interleave(ratio) / ratio
         self.conv = Conv.of(weight, bias, groups=len(bias))
         self.tap_sums = nn.Buffer(self.conv(weight.new_ones(1, len(bias), 1, columns)) - bias[:, None, None])
-        self.partner = nn.Buffer(torch.arange(len(bias)) ^ 1) if ratio == 2 else None
+        self.partner = nn.Buffer(torch.arange(len(bias), device=bias.device) ^ 1) if ratio == 2 else None
 
     def forward(self, rows: Tensor, columns: Tensor) -> Tensor:
         x = rows * self.tap_sums + self.conv(columns)
