@@ -94,7 +94,7 @@ def build_engine(
 @app.command()
 def bench(
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", help=MODEL_HELP)] = None,
-    data: Annotated[str, typer.Option(help="A VOC or COCO set, or the generated `samples`.")] = "samples",
+    data: Annotated[str | None, typer.Option(help="A VOC or COCO set. Default: the generated `samples`.")] = None,
     split: Annotated[str | None, typer.Option(help="Default: val, else test, else the only one.")] = None,
     backend: Backend = "auto",
     precision: Precision = "auto",

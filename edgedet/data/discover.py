@@ -21,12 +21,12 @@ READERS: dict[str, Callable[[Layout], Labels | None]] = {"voc": read_voc, "coco"
 log = logging.getLogger(__name__)
 
 
-def open_dataset(source: str | Path) -> Dataset:
-    """Opens a set's root, one split's folder, a COCO file, or "samples". Decodes no image."""
-    if source == "samples":
+def open_dataset(source: str | Path | None) -> Dataset:
+    """Opens a set's root, one split's folder, a COCO file, or "samples", which None is too. Decodes no image."""
+    if source is None or source == "samples":
         from edgedet.data.samples import sample_set
 
-        if Path(source).exists():
+        if source and Path(source).exists():
             log.warning("Using the generated plates. For your own folder named samples, write ./samples.")
         return sample_set()
     path = Path(source).expanduser()

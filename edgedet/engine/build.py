@@ -53,7 +53,7 @@ def build_engine(
     previous = replaceable_engine(folder)
     chosen = choose_backend(backend)
     check_options(chosen, precision, batch)
-    dataset = open_dataset(data or "samples")
+    dataset = open_dataset(data)
     path = with_pixel_range(onnx_file(source, imgsz, classes), pixel_range)
     engine = compile_engine(path, chosen, precision, batch, dataset)
     write_engine(folder, engine, path.read_bytes(), previous)
