@@ -12,6 +12,7 @@ from edgedet.backends.base import Backend, Network
 from edgedet.backends.host import processor, usable_cores
 from edgedet.convert.adapt import adapt
 from edgedet.convert.functions import sampling_results
+from edgedet.convert.precision import round_first_kernels
 from edgedet.errors import EdgedetError
 from edgedet.imports import require
 
@@ -42,6 +43,7 @@ class OpenVino(Backend):
         # With no FP16 arithmetic to ask for, the graph's own types still round the weights.
         graph = adapt(exported, batch, "fp32" if precision == arithmetic else precision)
         if arithmetic != "fp32":
+            round_first_kernels(graph, precision)
             # The hint spares whatever lies between an output and the last layer with weights before it. That
             # covers boxes and ranking, and these further outputs make it cover the sampling points too.
             graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sampling_results(graph))

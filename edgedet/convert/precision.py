@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
@@ -47,8 +48,27 @@ def _precise_tensors(model: onnx.ModelProto, floats: set[str]) -> set[str]:
     return precise
 
 
+def round_first_kernels(model: onnx.ModelProto, precision: str) -> None:
+    """Round the first convolution's kernels to the low type so that each keeps its sum.
+
+    They find faint edges on a bright surface, so their large taps nearly cancel, and plain rounding lets the
+    brightness leak through. Each tap's error is passed on to the next smaller one instead.
+    """
+    name = next(node for node in model.graph.node if node.op_type == "Conv").input[1]
+    tensor = next(tensor for tensor in model.graph.initializer if tensor.name == name)
+    low = helper.tensor_dtype_to_np_dtype(LOW_TYPES[precision])
+    kernels = numpy_helper.to_array(tensor).reshape(tensor.dims[0] * tensor.dims[1], -1).copy()
+    every, error = np.arange(len(kernels)), np.zeros(len(kernels), np.float32)
+    for tap in np.argsort(-np.abs(kernels)).T:
+        wanted = kernels[every, tap] + error
+        kernels[every, tap] = wanted.astype(low).astype(np.float32)
+        error = wanted - kernels[every, tap]
+    tensor.CopyFrom(numpy_helper.from_array(kernels.reshape(tensor.dims), name))
+
+
 def lower_precision(model: onnx.ModelProto, precision: str) -> None:
     """Retype a graph whose constants are initializers and whose only function is `Precise`."""
+    round_first_kernels(model, precision)
     low, graph, floats = LOW_TYPES[precision], model.graph, _float_tensors(model)
     precise = _precise_tensors(model, floats)
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.name in floats}

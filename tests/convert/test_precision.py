@@ -73,3 +73,16 @@ def test_bytes_reach_bf16_through_fp32():
     graph = adapt(read_onnx(ZOO / "cel-yolo-neu.onnx").graph, 1, "bf16").graph
     (cast,) = (node for node in graph.node if "pixels" in node.input)
     assert (cast.op_type, onnx.helper.get_node_attr_value(cast, "to")) == ("Cast", FLOAT)
+
+
+@pytest.mark.parametrize(("precision", "step"), [("fp16", 2**-10), ("bf16", 2**-7)])
+def test_rounding_keeps_the_first_kernels_blind_to_brightness(precision, step):
+    def first_kernels(precision):
+        graph = adapt(read_onnx(ZOO / "sa-detr-neu.onnx").graph, 1, precision).graph
+        name = next(node for node in graph.node if node.op_type == "Conv").input[1]
+        return next(onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.name == name)
+
+    exact, rounded = first_kernels("fp32"), first_kernels(precision)
+    ours, plain = (kernels.astype(float) - exact for kernels in (rounded, exact.astype(rounded.dtype)))
+    assert np.abs(ours.sum((2, 3))).mean() < np.abs(plain.sum((2, 3))).mean() / 4
+    assert np.abs(ours).max() <= step * np.abs(exact).max()
