@@ -49,13 +49,13 @@ def _columns(rows: Sequence[Sequence[str]], justify: Callable[[str, int], str] =
 
 
 def info_text(spec: ModelSpec) -> str:
-    cost, thresholds = spec.cost, ", ".join(f"{value:g}" for value in dict.fromkeys(spec.confidence))
+    cost, confidence = spec.cost, spec.confidence if len(set(spec.confidence)) > 1 else spec.confidence[:1]
     return _columns(
         [
             ("Architecture", spec.architecture + ("" if spec.trained else " (untrained)")),
             ("Input", _size(spec.imgsz)),
             ("Classes", ", ".join(spec.classes)),
-            ("Confidence", thresholds),
+            ("Confidence", ", ".join(f"{value:g}" for value in confidence)),
             ("Parameters", f"{cost['params']:,} ({cost['params_folded']:,} folded)"),
             ("True GFLOPs", f"{cost['gflops']:.2f}"),
         ]

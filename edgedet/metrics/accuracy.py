@@ -13,6 +13,7 @@ from edgedet.metrics.matching import box_iou, match_in_order
 
 MAP_CONFIDENCE = 0.001
 MATCH_IOU = 0.5
+FEWEST_LABELS = 10  # for a class to get a threshold of its own
 
 
 class Labelled(Protocol):
@@ -87,21 +88,32 @@ class Outcomes:
         self.hit = np.concatenate(hits)
         self.confidence = np.concatenate([boxes.confidence for boxes in found])
         self.class_id = np.concatenate([boxes.class_id for boxes in found])
-        self.labels = sum(len(labels.class_id) for labels in truth)
+        self.labels = np.concatenate([labels.class_id for labels in truth])
 
     def precision_recall_f1(self, thresholds: Sequence[float]) -> tuple[float, float, float]:
         """Over all boxes, given each class's confidence threshold."""
         reported = self.confidence >= np.asarray(thresholds, np.float32)[self.class_id]
         hits, count = 100 * int(self.hit[reported].sum()), int(reported.sum())
-        return hits / max(count, 1), hits / max(self.labels, 1), 2 * hits / max(count + self.labels, 1)
+        labels = len(self.labels)
+        return hits / max(count, 1), hits / max(labels, 1), 2 * hits / max(count + labels, 1)
 
-    def best_threshold(self) -> float | None:
-        """The one threshold that gives the highest F1, or None if nothing was found."""
-        if not self.hit.any():
+    def best_thresholds(self, classes: int, default: float) -> tuple[float, ...]:
+        """Each class's threshold of highest F1. One for all would hide the classes that a model is less sure of.
+
+        A class with too few labels to judge by gets the best threshold of all classes together.
+        """
+        shared = self._best_threshold(np.ones_like(self.hit), len(self.labels)) or default
+        counts = np.bincount(self.labels, minlength=classes).tolist()
+        return tuple(
+            round((count >= FEWEST_LABELS and self._best_threshold(self.class_id == number, count)) or shared, 4)
+            for number, count in enumerate(counts)
+        )
+
+    def _best_threshold(self, among: np.ndarray, labels: int) -> float | None:
+        hit, confidence = self.hit[among], self.confidence[among]
+        if not hit.any():
             return None
-        order = np.argsort(-self.confidence, kind="stable")
-        f1 = self.hit[order].cumsum() / (np.arange(1, len(order) + 1) + self.labels)
-        best = int(f1.argmax())
+        order = np.argsort(-confidence, kind="stable")
+        best = int((hit[order].cumsum() / (np.arange(1, len(order) + 1) + labels)).argmax())
         # Half-way to the next detection, so that rounding in an engine does not lose the last one.
-        ranked = np.append(self.confidence[order], 0)
-        return float(ranked[best : best + 2].mean())
+        return float(np.append(confidence[order], 0)[best : best + 2].mean())

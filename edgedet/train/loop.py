@@ -70,11 +70,11 @@ def fit(
         weights = optimizer.average.state_dict()
         if not all(value.isfinite().all() for value in weights.values()):
             raise _diverged(epoch, out)
-        scores, threshold = _validate(optimizer.average, spec, held_out, batches.size, device)
+        scores, thresholds = _validate(optimizer.average, spec, held_out, batches.size, device)
         row = {"loss": float(np.mean(losses)), **scores, "seconds": time.perf_counter() - started}
         history.append({key: round(value, 3) for key, value in row.items()})
         log.info("Epoch %d/%d: loss %.3f, mAP50 %.1f, mAP50:95 %.1f, %.0f s", epoch + 1, recipe.epochs, *row.values())
-        spec = replace(spec, confidence=(threshold,) * len(spec.classes), training=record | {"history": history})
+        spec = replace(spec, confidence=thresholds, training=record | {"history": history})
         # The best is written first: a kill between the two then only repeats an epoch.
         if _fitness(history[-1]) >= max(map(_fitness, history)):
             save_checkpoint(out / BEST, Checkpoint(spec, weights, {}))
@@ -103,8 +103,8 @@ def _diverged(epoch: int, out: Path) -> EdgedetError:
 @torch.no_grad()
 def _validate(
     model: nn.Module, spec: ModelSpec, frames: Frames, batch: int, device: torch.device
-) -> tuple[dict[str, float], float]:
-    """The mAP, through the same resize and decoding as a deployed model, and the threshold of best F1."""
+) -> tuple[dict[str, float], tuple[float, ...]]:
+    """The mAP, through the same resize and decoding as a deployed model, and the thresholds of best F1."""
     decode = Decoder(spec.classes, MAP_CONFIDENCE, spec.nms_iou)
     found: list[Detections] = []
     for start in range(0, len(frames), batch):
@@ -115,5 +115,5 @@ def _validate(
         found += map(decode, candidates, covered, (image.shape for image in images))
     accuracy = mean_average_precision(frames.samples, found, spec.classes)
     assert accuracy is not None, "the held-out images have labels"
-    threshold = Outcomes(frames.samples, found).best_threshold() or DEFAULT_CONFIDENCE
-    return {"map50": accuracy.map50, "map50_95": accuracy.map50_95}, round(threshold, 4)
+    thresholds = Outcomes(frames.samples, found).best_thresholds(len(spec.classes), DEFAULT_CONFIDENCE)
+    return {"map50": accuracy.map50, "map50_95": accuracy.map50_95}, thresholds

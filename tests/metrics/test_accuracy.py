@@ -42,4 +42,12 @@ def test_a_label_is_found_once_and_only_by_its_class():
     outcomes = Outcomes(truth, guesses)
     assert outcomes.precision_recall_f1([0.25, 0.25]) == pytest.approx((25, 50, 100 / 3))
     assert outcomes.precision_recall_f1([0.6, 0.05]) == pytest.approx((200 / 3, 100, 80))
-    assert outcomes.best_threshold() == pytest.approx(0.7)
+    assert outcomes.best_thresholds(2, default=0.25) == (0.7, 0.7)
+
+
+def test_a_class_with_enough_labels_gets_its_own_threshold():
+    left, middle, right = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]
+    truth = [boxes([left, right], [0, 1])] * 10
+    guesses = [found([left, middle, right, middle], [0, 0, 1, 1], [0.9, 0.5, 0.3, 0.1])] * 10
+    assert Outcomes(truth, guesses).best_thresholds(3, default=0.25) == (0.7, 0.2, 0.2)
+    assert Outcomes(truth, [found()] * 10).best_thresholds(2, default=0.25) == (0.25, 0.25)
