@@ -27,7 +27,6 @@ class Backend(ABC):
     name: str
     file: str  # the compiled model's name in an engine folder
     precisions: tuple[str, ...]
-    on_gpu = False
 
     @abstractmethod
     def platform(self) -> dict[str, str]:

@@ -44,7 +44,7 @@ def _logger(trt: Any) -> Any:
 
 
 class TensorRt(Backend):
-    name, file, precisions, on_gpu = "tensorrt", "model.plan", ("fp16", "fp32", "bf16"), True
+    name, file, precisions = "tensorrt", "model.plan", ("fp16", "fp32", "bf16")
 
     def __init__(self) -> None:
         self.trt = require(self.name.replace("-", "_"), f"The {self.name} backend")

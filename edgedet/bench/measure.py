@@ -14,7 +14,7 @@ from edgedet.data.dataset import Dataset, Sample
 from edgedet.detector import Detector
 from edgedet.errors import EdgedetError
 from edgedet.metrics.accuracy import MAP_CONFIDENCE, Outcomes, mean_average_precision
-from edgedet.runtime.resize import read_8_bit
+from edgedet.runtime.resize import named_to_8_bit, read_8_bit
 
 TIMED_FRAMES, TIMED_BYTES = 64, 512 << 20
 ACCURACY = ("map50", "map50_95", "map50_per_gflop", "map50_95_per_gflop", "box_precision", "box_recall", "f1")
@@ -70,8 +70,8 @@ def _timed_frames(samples: Sequence[Sample], detect: Detector) -> list[np.ndarra
     """A seeded draw, as stored, because the number of defects and the pixel format affect the time."""
     frames: list[np.ndarray] = []
     for index in np.random.default_rng(0).permutation(len(samples))[:TIMED_FRAMES]:
-        read_8_bit(samples[index], detect.pixel_range)  # names the file if it cannot be used
         frames.append(samples[index].read())
+        named_to_8_bit(samples[index].name, frames[-1], detect.pixel_range)  # refuses one that cannot be used
         if sum(frame.nbytes for frame in frames) > TIMED_BYTES:
             break
     return frames

@@ -57,11 +57,15 @@ def to_8_bit(frame: np.ndarray, pixel_range: tuple[int, int] | None) -> np.ndarr
 
 
 def read_8_bit(image: Stored, pixel_range: tuple[int, int] | None) -> np.ndarray:
-    frame = image.read()
+    return named_to_8_bit(image.name, image.read(), pixel_range)
+
+
+def named_to_8_bit(name: str, frame: np.ndarray, pixel_range: tuple[int, int] | None) -> np.ndarray:
+    """`to_8_bit`, with the frame's name in its errors."""
     try:
         return to_8_bit(frame, pixel_range)
     except EdgedetError as error:
-        raise EdgedetError(f"{image.name}: {error}") from None
+        raise EdgedetError(f"{name}: {error}") from None
 
 
 def fitted_size(shape: tuple[int, ...], imgsz: tuple[int, int], zoom: float = 1) -> tuple[int, int]:
