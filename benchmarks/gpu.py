@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from edgedet.backends.host import nvidia_gpu
 from edgedet.backends.launch import AsqsSettings, FusedAsqs
 from edgedet.backends.torch_network import KernelAsqs
 from edgedet.data.discover import open_dataset
+from edgedet.engine.build import build_engine
 from edgedet.metrics.accuracy import MAP_CONFIDENCE, mean_average_precision
 from edgedet.models.detr.queries import ASQS
 from edgedet.models.grid import level_shapes
@@ -84,6 +86,18 @@ def frame(name: str, backend: str) -> Iterator[Row]:
     yield f"{label}: waits for each frame", str(waits), "1", waits == 1
 
 
+def fusion(name: str) -> Iterator[Row]:
+    """From the trials of the build's own tuner."""
+    with TemporaryDirectory() as folder:
+        trials = {trial["fused"]: trial for trial in build_engine(name, folder, "torch").trials}
+    what = f"`{name}` on torch: fused against eager"
+    if failure := trials[True].get("failed"):
+        yield what, failure, "faster", False
+    else:
+        fused, eager = trials[True]["ms"], trials[False]["ms"]
+        yield what, f"{fused:.3f} against {eager:.3f} ms: {eager / fused:.2f} times", "faster", fused < eager
+
+
 def accuracy(name: str, backend: str, data: str) -> Iterator[Row]:
     figures = []
     for options in ({"backend": backend}, {"backend": "onnxruntime", "precision": "fp32"}):
@@ -105,8 +119,10 @@ if __name__ == "__main__":
         print(f"{first.manifest.platform}, {nvidia_gpu()}, torch {torch.__version__}, {commit.stdout.decode()}")
     print("| What | Measured | Target |\n|---|---|---|")
     parts = [asqs(), *(accuracy(name, backend, data) for name in SHIPPED)]
+    large = ("sa-detr-l", "cel-yolo-m")
+    parts += [*(frame(name, backend) for name in large), *(fusion(name) for name in large if backend == "torch")]
     missed = False
-    for part in (*parts, frame("sa-detr-l", backend), frame("cel-yolo-m", backend)):
+    for part in parts:
         for what, figure, target, met in part:
             print(f"| {what} | {figure} | {target}{'' if met else ', missed'} |", flush=True)
             missed |= not met

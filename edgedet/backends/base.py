@@ -29,6 +29,7 @@ class Tuning(NamedTuple):
     sampling: str = "gather"  # or "grid"
     threads: int = 0
     streams: int = 0  # on a CPU, engines that run side by side; in TensorRT, the streams of one
+    fused: bool = False  # the PyTorch module goes through torch.compile
 
     def thread_count(self) -> int:
         return min(self.threads or usable_cores(), usable_cores())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import onnx
@@ -10,8 +12,10 @@ import onnx
 from edgedet import __version__
 from edgedet.backends import host
 from edgedet.backends.base import Backend, Build, GpuNetwork, HostNetwork, LayerTime
-from edgedet.errors import EdgedetError
+from edgedet.errors import EdgedetError, EngineFault
 from edgedet.imports import require
+
+log = logging.getLogger(__name__)
 
 
 class Torch(Backend):
@@ -40,16 +44,31 @@ class Torch(Backend):
                 "hold. Give the checkpoint as MODEL, or use another --backend."
             )
         weights = weights_of(build.checkpoint) if build.checkpoint else None
-        return checkpoint_bytes(Checkpoint(build.spec, build_model(build.spec, weights).state_dict(), {}))
+        compiled = checkpoint_bytes(Checkpoint(build.spec, build_model(build.spec, weights).state_dict(), {}))
+        # Fusing now fills the cache, and shows the tuner a failure that a load would get round.
+        if build.tuning.fused and isinstance(network := self._network(compiled, build), GpuNetwork):
+            with closing(network.gpu):
+                network.close()
+        return compiled
 
     def load(self, compiled: bytes, build: Build) -> HostNetwork | GpuNetwork:
+        try:
+            return self._network(compiled, build)
+        except EngineFault as fault:
+            if not build.tuning.fused:
+                raise
+            log.warning("The engine runs unfused, and so more slowly. %s", fault)
+        return self._network(compiled, build.tuned(fused=False))
+
+    def _network(self, compiled: bytes, build: Build) -> HostNetwork | GpuNetwork:
         from edgedet.backends.torch_network import ModuleOnCpu, ModuleOnGpu, inference_module
 
-        module = inference_module(compiled, build)
-        return (ModuleOnGpu if self.gpu else ModuleOnCpu)(module, (build.batch, *build.spec.imgsz, 3))
+        module, shape = inference_module(compiled, build), (build.batch, *build.spec.imgsz, 3)
+        return (ModuleOnGpu if self.gpu else ModuleOnCpu)(module, shape, build.tuning.fused, build.cache)
 
     def variants(self, build: Build) -> list[dict[str, Any]]:
-        return []  # cuDNN times its own kernels on load
+        """A CPU has faster backends, so there fusion is not worth its minutes of compiling."""
+        return [{"fused": not build.tuning.fused}] if self.gpu else []
 
     def layer_times(self, compiled: bytes, build: Build, run: Callable[[Any], int]) -> list[LayerTime]:
         network, profiler = self.load(compiled, build), self.torch.profiler

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
+from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -23,6 +27,16 @@ from edgedet.models.layers import PixelConv
 
 TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 DEVICE = "cuda:0"
+FUSION = {
+    "triton.cudagraphs": False,  # the pipeline captures its own
+    "freezing": False,  # the module is folded already, and PyTorch caches less of a frozen one
+    "compile_threads": 1,  # a pool of workers would stay in the program
+    # Otherwise a frame would wait for another compilation whenever the program changed one of torch's settings.
+    "guard_filter_fn": lambda guards: [guard.guard_type != "GLOBAL_STATE" for guard in guards],
+}
+CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+_fusing = Lock()
+_running_asqs: ContextVar[Any] = ContextVar("asqs")  # as an argument, it would keep compiled code from being cached
 
 
 def inference_module(checkpoint: bytes, build: Build) -> nn.Module:
@@ -38,9 +52,38 @@ def inference_module(checkpoint: bytes, build: Build) -> nn.Module:
     return module
 
 
+@contextmanager
+def _fused(module: nn.Module, cache: Path | None) -> Iterator[Any]:
+    """The module with fused kernels. They are compiled by its first run, which belongs inside the block."""
+    with _fusing:
+        before = {name: os.environ[name] for name in CACHE_VARIABLES if name in os.environ}
+        try:
+            compiler: Any = torch.compile  # its annotations lack the argument that gives each network its own limit
+            fused = compiler(module, fullgraph=True, dynamic=False, isolate_recompiles=True, options=dict(FUSION))
+            with suppress(OSError):  # PyTorch's own folder then serves
+                if cache:
+                    cache.mkdir(parents=True, exist_ok=True)
+                if cache and os.access(cache, os.W_OK):  # it has no other way to be given one
+                    os.environ.update({name: str(cache.resolve()) for name in CACHE_VARIABLES})
+            yield fused
+        except Exception as error:  # Dynamo, Inductor and Triton each have kinds of their own
+            cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0].rstrip(".")
+            raise EngineFault(
+                f"PyTorch could not fuse the model's kernels: {cause}. Install Triton, a C and C++ compiler and "
+                "Python's headers, or set \"fused\" to false in the engine's manifest.json."
+            ) from error
+        finally:
+            for name in CACHE_VARIABLES:
+                os.environ.pop(name, None)
+            os.environ.update(before)
+
+
 class ModuleOnCpu(HostNetwork):
-    def __init__(self, module: nn.Module, shape: tuple[int, ...]) -> None:
+    def __init__(self, module: nn.Module, shape: tuple[int, ...], fuse: bool = False, cache: Path | None = None):
         self.module, self.pixels = module, np.zeros(shape, np.uint8)
+        if fuse:
+            with _fused(module, cache) as self.module:
+                self.run()
 
     def run(self) -> np.ndarray:
         with torch.inference_mode(), torch.autocast("cpu", enabled=False):
@@ -55,6 +98,11 @@ class KernelAsqs(nn.Module):
         self.kernels, self.settings = kernels, settings
 
     def forward(self, features: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        if torch.compiler.is_compiling():
+            return _opaque_asqs(features, scores, self.settings.count)
+        return self.launch(features, scores)
+
+    def launch(self, features: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
         features, scores = features.float() if features.dtype == torch.bfloat16 else features, scores.contiguous()
         batch, tokens, channels = features.shape
         if features.stride(2) != 1 or features.stride(0) != tokens * features.stride(1):
@@ -66,6 +114,17 @@ class KernelAsqs(nn.Module):
         stream, outputs = torch.cuda.current_stream().cuda_stream, (chosen.data_ptr(), saliency.data_ptr())
         self.kernels(stream, self.settings, view, scores.data_ptr(), outputs, workspace.data_ptr())
         return chosen, saliency
+
+
+@torch.library.custom_op("edgedet::asqs", mutates_args=())
+def _opaque_asqs(features: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The compiler cannot follow addresses, so it gets an operator of which it knows only the shapes."""
+    return _running_asqs.get().launch(features, scores)
+
+
+@_opaque_asqs.register_fake
+def _asqs_shapes(features: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    return scores.new_empty(len(scores), count, dtype=torch.int32), scores.new_empty(len(scores), count)
 
 
 @contextmanager
@@ -96,25 +155,35 @@ def _torch_errors(doing: str) -> Iterator[None]:
 
 
 class ModuleOnGpu(GpuNetwork):
-    def __init__(self, module: nn.Module, shape: tuple[int, ...]) -> None:
+    def __init__(self, module: nn.Module, shape: tuple[int, ...], fuse: bool = False, cache: Path | None = None):
         self.gpu, self.pixels_shape = Gpu(), shape
         self.graph: Any = None
+        self.asqs: KernelAsqs | None = None
         self.fp32 = next(module.parameters()).dtype == torch.float32
         try:
             with self.gpu.current(), _torch_errors("load the model"):
                 for part in module.modules():
                     if isinstance(part, QuerySelection) and part.asqs is not None:
-                        part.add_module("asqs", KernelAsqs(FusedAsqs(self.gpu), AsqsSettings(**part.asqs.attributes())))
+                        self.asqs = KernelAsqs(FusedAsqs(self.gpu), AsqsSettings(**part.asqs.attributes()))
+                        part.add_module("asqs", self.asqs)
                 self.module, self.input = module.to(DEVICE), torch.zeros(shape, dtype=torch.uint8, device=DEVICE)
+                if fuse:  # now, since compiling times kernels, which a capture would not allow
+                    with _fused(module, cache) as self.module, torch.cuda.device(self.input.get_device()):
+                        self._run()
                 torch.cuda.current_stream(DEVICE).synchronize()  # the network's own stream does not wait for this one
         except BaseException:
             self.gpu.close()
             raise
         self.pixels = self.input.data_ptr()
 
+    def _run(self) -> Tensor:
+        _running_asqs.set(self.asqs)
+        with _own_settings(self.fp32):
+            return self.module(self.input)
+
     def enqueue(self, stream: int) -> int:
-        with _torch_errors("run the model"), _on(stream), _own_settings(self.fp32):
-            self.output = self.module(self.input)
+        with _torch_errors("run the model"), _on(stream):
+            self.output = self._run()
         self.candidates_shape = tuple(self.output.shape)
         return self.output.data_ptr()
 

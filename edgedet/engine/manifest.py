@@ -70,8 +70,11 @@ class Manifest:
             manifest = cls(**fields | {"model": ModelSpec.from_dict(fields["model"])})
             if Path(manifest.file).name != manifest.file or manifest.sha256.keys() != {manifest.file, ENGINE_ONNX}:
                 raise ValueError("its files are not an engine's")
-            if {type(number) for number in (manifest.batch, *manifest.build().tuning[1:])} != {int}:
+            tuning = manifest.build().tuning
+            if {type(number) for number in (manifest.batch, tuning.threads, tuning.streams)} != {int}:
                 raise ValueError("its batch, threads or streams are not whole numbers")
+            if type(tuning.fused) is not bool:
+                raise ValueError("its fused is neither true nor false")
             if manifest.model_sha256 not in (None, _description_digest(manifest.model)):
                 raise ValueError("more of its model than the confidence has been changed")
             return manifest

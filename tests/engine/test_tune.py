@@ -52,7 +52,7 @@ def int8_is_fastest(build):
 def test_the_fastest_settings_are_kept_used_and_repeated(machine, tmp_path, plates):
     machine(lambda build: (2 if build.tuning.threads == 1 else 3) - 0.5 * (build.tuning.sampling == "grid"))
     manifest = build_engine("sa-detr-neu", tmp_path)
-    assert manifest.tuning == {"sampling": "grid", "threads": 1, "streams": 2} and manifest.verified
+    assert manifest.tuning == {"sampling": "grid", "threads": 1, "streams": 2, "fused": False} and manifest.verified
     assert {trial["threads"] for trial in manifest.trials} == {0, 1, 2}
     assert build_engine(tmp_path, tmp_path, tune=False).tuning == manifest.tuning
     with Detector(tmp_path) as detect, ThreadPoolExecutor(8) as pool:
