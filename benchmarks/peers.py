@@ -32,7 +32,7 @@ MATCHES = {
 CPU_FORMATS = [
     (name, 32) for name in ("pytorch", "torchscript", "onnx", "openvino", "ncnn", "mnn", "executorch", "litert")
 ]
-CPU_FORMATS += [(name, 8) for name in ("onnx", "openvino")]
+CPU_FORMATS += [("paddle", 32), *((name, 8) for name in ("onnx", "openvino", "mnn", "litert"))]
 GPU_FORMATS = [("pytorch", 16), ("torchscript", 16), ("onnx", 16), ("engine", 16)]
 ROUNDS, TURN_SECONDS = 15, 0.3
 FAR_BEHIND = 2.5  # a format this many times slower than the peer's best sits out the later rounds

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from workers import frames, serve, spread_batch_norms, threshold
+from workers import CANDIDATES, frames, serve, spread_batch_norms, threshold
 
 # It would otherwise report to its makers, and install what a format lacks.
 os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false", "PIP_NO_INDEX": "1"}
@@ -19,11 +19,12 @@ folder = Path(settings["cache"]) / f"{settings['model']}-{settings['imgsz']}"
 os.environ["YOLO_CONFIG_DIR"] = str(folder / "config")
 
 import cv2  # noqa: E402
+import numpy as np  # noqa: E402
 import torch  # noqa: E402
 import ultralytics  # noqa: E402
 import yaml  # noqa: E402
 
-CLASSES = 6
+CLASSES, FLOOR = 6, 1e-9
 kind = ultralytics.RTDETR if "rtdetr" in settings["model"] else ultralytics.YOLO
 size, device, pictures = settings["imgsz"], settings["device"], frames(settings)
 
@@ -47,7 +48,7 @@ def exported() -> Path:
             options = {"format": settings["format"], "imgsz": size, "device": device}
             if settings["bits"] != 32:
                 options["quantize"] = settings["bits"]
-            if settings["bits"] == 8:
+            if settings["bits"] == 8 and settings["format"] != "mnn":  # which rounds only weights, and refuses data
                 (images := Path(draft, "images")).mkdir()
                 for number, picture in enumerate(pictures[:8]):
                     cv2.imwrite(str(images / f"{number}.jpg"), picture)
@@ -67,8 +68,9 @@ def main() -> None:
     if plain and settings["bits"] == 16:
         options["quantize"] = 16
     # With NMS at an overlap of 1 suppressing nothing, this sees the candidates themselves.
-    ranked = [model.predict(x, conf=1e-9, iou=1.0, max_det=1000, **options)[0].boxes.conf for x in pictures[:4]]
-    confidence = threshold([x.cpu().numpy() for x in ranked])
+    ranked = [model.predict(x, conf=FLOOR, iou=1.0, max_det=1000, **options)[0].boxes.conf for x in pictures[:4]]
+    # An INT8 output may round so many scores to zero that too few are left.
+    confidence = threshold([np.append(x.cpu().numpy(), [FLOOR] * CANDIDATES) for x in ranked])
     if settings["format"] in ("pytorch", "torchscript"):  # its default leaves a core idle, which suits the others
         torch.set_num_threads(len(os.sched_getaffinity(0)))
     serve(
