@@ -21,6 +21,7 @@ from edgedet.models.names import Size
 from edgedet.runtime.detections import Confidence, Decoder, Detections
 from edgedet.runtime.feeds import Source, open_feed
 from edgedet.runtime.inspector import Inspector, open_pipeline
+from edgedet.runtime.intake import has_frames_waiting, tidy_up
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.runtime.resize import checked_pixel_range
 from edgedet.runtime.stream import stream_results
@@ -68,7 +69,7 @@ class Detector:
         pipelines = _load(chosen, engine, self.pixel_range)
         self._inspector = Inspector(pipelines, self.tile, self.name, advise_tiles=tile is None)
         self.width = self._inspector.width  # the frames that it can run at once
-        self._close = weakref.finalize(self, self._inspector.close)
+        self._close = weakref.finalize(self, _release, self._inspector)
         if (pipelines[0].batch, pipelines[0].imgsz) != (self.manifest.batch, spec.imgsz):
             self.close()
             raise EdgedetError(f"The manifest of {model} does not describe its engine. Build the engine again.")
@@ -82,6 +83,8 @@ class Detector:
 
     def batch(self, frames: Iterable[Any], confidence: Confidence | None = None) -> list[Detections]:
         """One result for each frame, read on the caller's thread, with every slot of the engine's batch filled."""
+        if has_frames_waiting(frames):
+            return list(self.stream(frames, confidence))
         inspector, decode = self._inspector, self._decoder.with_confidence(confidence)
         jobs = (
             inspector.prepare(frame, borrow=isinstance(frames, Sequence), index=index, source=source)
@@ -95,11 +98,12 @@ class Detector:
     ) -> Iterator[Detections]:
         """One result for each frame of an iterable, a folder, a video or a camera, in order.
 
-        Other threads read and inspect a few frames ahead, which leaving early discards. With `drop`, frames that
-        would have to wait give way to newer ones. `keep_frames` puts each frame in its result.
+        Other threads read and inspect a few frames ahead. If the stream is left early, the next one of the same
+        iterator begins with them. With `drop`, frames that would have to wait give way to newer ones. `keep_frames`
+        puts each frame in its result.
         """
         decode = self._decoder.with_confidence(confidence)
-        return stream_results(self._inspector, open_feed(frames), decode, drop, keep_frames, owner=self)
+        return stream_results(self._inspector, frames, decode, drop, keep_frames, owner=self)
 
     def close(self) -> None:
         self._close()
@@ -109,6 +113,11 @@ class Detector:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _release(inspector: Inspector) -> None:
+    inspector.close()
+    tidy_up()
 
 
 def _load(backend: Backend, engine: Engine, pixel_range: tuple[int, int] | None) -> list[Pipeline]:

@@ -21,6 +21,7 @@ from edgedet.detector import Detector
 from edgedet.errors import EdgedetError
 from edgedet.metrics.accuracy import MAP_CONFIDENCE, MeanAP, Outcomes, mean_average_precision
 from edgedet.runtime.detections import Detections
+from edgedet.runtime.feeds import stored_frames
 from edgedet.runtime.resize import named_to_8_bit, read_8_bit
 from edgedet.runtime.tiles import tile_windows
 from edgedet.sources import find_model
@@ -172,7 +173,8 @@ def _inspected(detect: Detector, samples: Sequence[Sample]) -> tuple[list[Detect
         shapes.append(frame.shape)
         return frame
 
-    return list(detect.stream(map(read, samples), min(MAP_CONFIDENCE, *detect.manifest.model.confidence))), shapes
+    frames = stored_frames(map(read, samples))
+    return list(detect.stream(frames, min(MAP_CONFIDENCE, *detect.manifest.model.confidence))), shapes
 
 
 def _accuracy(

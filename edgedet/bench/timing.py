@@ -12,6 +12,7 @@ import numpy as np
 from edgedet.detector import Detector
 from edgedet.errors import EdgedetError
 from edgedet.runtime.detections import Detections, Stages
+from edgedet.runtime.feeds import stored_frames
 
 Detect = Callable[[np.ndarray], Detections]
 
@@ -84,4 +85,4 @@ def at_rate(detect: Detect, frames: Sequence[np.ndarray], rate: float, triggers:
 
 def streamed_fps(detect: Detector, frames: Sequence[np.ndarray], count: int) -> float:
     start = time.perf_counter()
-    return sum(1 for _ in detect.stream(islice(cycle(frames), count))) / (time.perf_counter() - start)
+    return sum(1 for _ in detect.stream(stored_frames(islice(cycle(frames), count)))) / (time.perf_counter() - start)

@@ -18,6 +18,7 @@ from edgedet.errors import EdgedetError, EngineFault
 from edgedet.predict.inputs import Footage, Picture
 from edgedet.predict.results import Failed, Inspected, Output, Result, Video
 from edgedet.runtime.detections import Confidence
+from edgedet.runtime.feeds import stored_frames
 from edgedet.runtime.resize import read_8_bit
 
 USUAL_RATE = 30.0  # for a camera that does not tell its own
@@ -63,7 +64,7 @@ def _stills(detect: Detector, pictures: Iterable[Picture], confidence: Confidenc
         waiting.append((picture, frame, failure))
         return frame
 
-    for found in detect.stream(map(read, pictures), confidence):
+    for found in detect.stream(stored_frames(map(read, pictures)), confidence):
         picture, frame, failure = waiting.popleft()
         yield Failed(picture.name, failure) if failure else Inspected(picture, frame, found)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import logging
 import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -14,7 +13,6 @@ from weakref import WeakSet
 
 Item = TypeVar("Item")
 JOIN_SECONDS, EXIT_SECONDS = 0.5, 5  # not longer, since a camera may block in a read for ever
-log = logging.getLogger(__name__)
 _started: WeakSet[ReadAhead[Any]] = WeakSet()
 
 
@@ -26,7 +24,7 @@ class ReadAhead(Generic[Item]):
     ) -> None:
         self._ready: deque[Item] = deque()
         self._changed = Condition()
-        self._ended = self._abandoned = self._given_up = False
+        self._ended = self._abandoned = False
         self._error: BaseException | None = None
         self._thread = Thread(target=self._read, args=(items, depth, make_room), name="edgedet-stream", daemon=True)
         self._thread.start()
@@ -57,7 +55,6 @@ class ReadAhead(Generic[Item]):
     def join(self, seconds: float = JOIN_SECONDS) -> None:
         if not sys.is_finalizing() and current_thread() is not self._thread:
             self._thread.join(seconds)
-            self._given_up = True
 
     def _read(self, items: Generator[Item], depth: int, make_room: Callable[[deque[Item]], object] | None) -> None:
         try:
@@ -67,8 +64,6 @@ class ReadAhead(Generic[Item]):
                         if make_room:
                             make_room(self._ready)
                         self._changed.wait_for(lambda: make_room or len(self._ready) < depth or self._abandoned)
-                        if self._given_up:
-                            log.warning("A frame came to a stream that had been left, and no result is given for it.")
                         if self._abandoned:
                             return
                         self._ready.append(item)

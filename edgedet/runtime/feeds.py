@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sized
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,9 +24,17 @@ ESTIMATE_SLACK = 2
 class Feed(NamedTuple):
     frames: Generator[tuple[str | None, Any]]  # each with its name, if it has one
     live: bool = False  # it loses frames that are not read in time
+    spent: bool = False  # a frame that was read cannot be had again
+
+
+def stored_frames(frames: Iterable[Any]) -> Feed:
+    """For frames that stay in files or in memory, so that leaving their stream loses none."""
+    return Feed((None, frame) for frame in frames)
 
 
 def open_feed(source: Source) -> Feed:
+    if isinstance(source, Feed):
+        return source
     if isinstance(source, cv2.VideoCapture):
         return _capture(source, "The capture", owned=False)
     if isinstance(source, int):
@@ -48,7 +56,7 @@ def open_feed(source: Source) -> Feed:
         raise EdgedetError("Many frames are needed here, and this is one. Call the detector itself with it.")
     if not isinstance(source, Iterable) and not is_on_gpu(source):
         raise EdgedetError(f"{type(source).__name__} has no frames. Give a folder, a video, a camera or an iterable.")
-    return Feed((None, frame) for frame in source)
+    return stored_frames(source)._replace(spent=not isinstance(source, Sized))
 
 
 def _pages(files: Iterable[Path | Unlisted]) -> Generator[tuple[str | None, Any]]:
@@ -92,4 +100,4 @@ def _capture(capture: cv2.VideoCapture, name: str, owned: bool = True) -> Feed:
                 "so the results' numbers may be off too. Copy it again."
             )
 
-    return Feed(frames(), live)
+    return Feed(frames(), live, spent=live or not owned)

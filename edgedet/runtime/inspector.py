@@ -53,6 +53,10 @@ class Inspector:
         self._threads = Workers(len(pipelines)) if len(pipelines) > 1 else None
         self._state, self._users, self._closed = RLock(), 0, False
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def prepare(self, frame: Any, borrow: bool, **facts: Any) -> Job:
         start = perf_counter()
         with self._in_use():

@@ -13,6 +13,7 @@ from edgedet.data.splitting import split_anew
 from edgedet.detector import Detector
 from edgedet.errors import EdgedetError
 from edgedet.metrics.accuracy import MAP_CONFIDENCE, Outcomes, mean_average_precision
+from edgedet.runtime.feeds import stored_frames
 from edgedet.runtime.resize import read_8_bit
 from edgedet.train import team
 from edgedet.train.division import DEFAULT_HOLDOUT
@@ -80,7 +81,7 @@ def score(model: str | Path, dataset: Dataset, split: str) -> dict[str, float]:
     samples = dataset.splits[split]
     with Detector(model) as detect:
         frames = (read_8_bit(sample, detect.pixel_range) for sample in samples)
-        found = list(detect.stream(frames, MAP_CONFIDENCE))
+        found = list(detect.stream(stored_frames(frames), MAP_CONFIDENCE))
     if (ap := mean_average_precision(samples, found, detect.classes)) is None:
         raise EdgedetError(f"{dataset.name} has no labelled defect in {split} to report on. Label more images.")
     at_thresholds = Outcomes(samples, found).precision_recall_f1(detect.manifest.model.confidence)

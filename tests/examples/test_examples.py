@@ -123,10 +123,10 @@ def test_an_unreadable_image_rejects_its_part_and_stops_the_line(run, loaded, fr
 
 
 def test_frames_that_a_stream_drops_are_rejected(run, loaded, frames, monkeypatch):
-    prepare, last_is_read = Inspector.prepare, Event()
+    prepare, numbers, last_is_read = Inspector.prepare, count(), Event()
 
     def noting(self, frame, borrow, **facts):
-        if facts["index"] == 5:
+        if next(numbers) == 5:
             last_is_read.set()
         return prepare(self, frame, borrow, **facts)
 

@@ -3,7 +3,8 @@ import queue
 import subprocess
 import sys
 import threading
-from itertools import count, cycle
+from functools import partialmethod
+from itertools import count, cycle, islice
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 from edgedet import Detector, EdgedetError
 from edgedet.data.images import write_image
+from edgedet.runtime.ahead import ReadAhead
 from edgedet.runtime.stream import LIVE_BACKLOG
 from edgedet.sources import ZOO
 
@@ -191,15 +193,158 @@ def test_a_camera_is_read_before_its_first_result_is_asked_for(detect, camera):
     assert camera.released.wait(WAIT) and next(stream).index == 0
 
 
-def test_a_frame_that_comes_after_leaving_is_reported(detect, plates, caplog):
-    arriving, before = queue.Queue(), set(threading.enumerate())
-    arriving.put(plates[0])
-    for _ in detect.stream(arriving.get() for _ in range(2)):
-        break
-    arriving.put(plates[2])
-    for thread in set(threading.enumerate()) - before:
-        thread.join(WAIT)
-    assert "no result is given for it" in caplog.text
+class Line:
+    """A queue of frames. It tells when a reader has taken them all and is waiting."""
+
+    def __init__(self, frames):
+        self.queue, self.drained, self.before = queue.SimpleQueue(), threading.Event(), set(threading.enumerate())
+        self.put(*frames)
+
+    def put(self, *frames):
+        for frame in frames:
+            self.queue.put(frame)
+
+    def get(self):
+        if self.queue.empty():
+            self.drained.set()
+        return self.queue.get(timeout=WAIT)
+
+    def generator(self):
+        while (frame := self.get()) is not None:
+            yield frame
+
+    def builtin(self):
+        """Unlike a generator, it can have no weak reference."""
+        return map(np.asarray, self.generator())
+
+    __iter__ = generator
+
+    def leave(self, stream):
+        """After one result, with the other frames read ahead and the reader waiting for more."""
+        found = next(stream)
+        assert self.drained.wait(WAIT)
+        stream.close()
+        return found
+
+    def await_readers(self):
+        for thread in set(threading.enumerate()) - self.before:
+            thread.join(WAIT)
+
+
+@pytest.fixture
+def numbered(monkeypatch):
+    """Frames whose pixels are their numbers."""
+    monkeypatch.setattr(ReadAhead, "join", partialmethod(ReadAhead.join, 0.02))
+    return [np.full((9, 9), number, np.uint8) for number in range(6)]
+
+
+def numbers(results):
+    return [(found.index, found.frame[0, 0], found.dropped) for found in results]
+
+
+@pytest.mark.parametrize("kind", [Line.generator, Line.builtin])
+@pytest.mark.parametrize("comes_between", [True, False])
+def test_the_next_stream_of_an_iterator_begins_where_the_last_was_left(kind, comes_between, detect, numbered, caplog):
+    frames = kind(line := Line(numbered[:3]))
+    line.leave(detect.stream(frames, keep_frames=True))
+    if comes_between:
+        line.put(numbered[3])
+        line.await_readers()
+    list(detect.stream(iter(numbered[:1])))  # another iterator's stream leaves them waiting
+    again = detect.stream(frames, keep_frames=True)
+    assert numbers(islice(again, 2)) == [(0, 1, 0), (1, 2, 0)]
+    line.put(*numbered[3 + comes_between :], None)
+    assert numbers(again) == [(2, 3, 0), (3, 4, 0), (4, 5, 0)] and not caplog.text
+
+
+def test_frames_that_were_read_ahead_get_the_next_calls_confidence(detect, plates, numbered):
+    frames = (line := Line([plates[6], plates[2], plates[6]])).generator()
+    line.leave(detect.stream(frames, confidence=1))
+    line.put(plates[2], None)
+    assert ["patches" in found.class_name for found in detect.batch(frames)] == [True, False, True]
+
+
+def test_a_bad_frame_that_was_read_ahead_stops_only_the_next_stream(detect, numbered):
+    frames = iter([*numbered[:2], "no frame", numbered[3]])
+    next(detect.stream(frames, keep_frames=True))
+    again = detect.stream(frames, keep_frames=True)
+    assert numbers([next(again)]) == [(0, 1, 0)]
+    with pytest.raises(EdgedetError, match=r"frame 1: .* not str"):
+        next(again)
+    assert numbers(detect.stream(frames, keep_frames=True)) == [(0, 3, 0)]
+
+
+def test_an_error_of_the_source_after_leaving_stops_the_next_stream(detect, numbered):
+    line = Line(numbered[:1])
+    frames = (frame.copy() for frame in line)
+    line.leave(detect.stream(frames))
+    line.put(7)
+    with pytest.raises(AttributeError, match="copy"):
+        next(detect.stream(frames))
+
+
+def test_a_stream_that_is_still_open_gives_way_to_a_newer_one(detect, numbered):
+    frames = iter(numbered)
+    next(older := detect.stream(frames, keep_frames=True))
+    assert numbers(detect.stream(frames, keep_frames=True)) == [(n, n + 1, 0) for n in range(5)]
+    with pytest.raises(EdgedetError, match="taken over"):
+        next(older)
+
+
+@pytest.mark.parametrize("change", ["detector", "keep_frames", "drop"])
+def test_frames_that_the_next_stream_cannot_have_are_counted(change, detect, numbered, caplog):
+    first = Detector("cel-yolo-neu", batch=3, backend="onnxruntime") if change == "detector" else detect
+    frames = (line := Line(numbered[:1])).generator()
+    stream = first.stream(frames, keep_frames=change != "keep_frames", drop=change == "drop")
+    next(stream)
+    assert line.drained.wait(WAIT)
+    if change != "drop":
+        stream.close()
+    line.put(*numbered[1:3], None)
+    if change == "drop":  # it reads on while the caller is away
+        line.await_readers()
+        stream.close()
+    assert numbers(detect.stream(frames, keep_frames=True)) == [(1, 2, 1)]
+    assert ("are skipped" in caplog.text) == (change != "drop")
+
+
+@pytest.mark.parametrize("kind", [Line.generator, Line.builtin, lambda line: line])
+def test_frames_that_no_stream_can_have_any_more_are_reported(kind, detect, numbered, caplog):
+    line = Line(numbered[:3])
+    line.leave(detect.stream(kind(line)))
+    line.put(numbered[3])
+    line.await_readers()
+    assert sum(record.args[0] for record in caplog.records if "no result is given" in record.msg) == 3
+
+
+def test_closing_the_detector_reports_the_frames_that_it_kept(numbered, caplog):
+    frames = (line := Line(numbered[:3])).generator()
+    with Detector("cel-yolo-neu", batch=3, backend="onnxruntime") as detect:
+        line.leave(detect.stream(frames))
+        assert "no result" not in caplog.text
+    assert "no result is given for 2 of" in caplog.text
+    line.put(None)
+
+
+def test_a_generator_that_the_caller_drops_is_closed(detect, numbered):
+    released = threading.Event()
+
+    def camera():
+        try:
+            yield from cycle(numbered)
+        finally:
+            released.set()
+
+    frames = camera()
+    next(detect.stream(frames))
+    assert not released.is_set()
+    del frames
+    assert released.wait(WAIT)
+
+
+def test_leaving_a_list_loses_nothing_and_says_nothing(detect, numbered, caplog):
+    next(detect.stream(numbered, keep_frames=True))
+    assert numbers([next(detect.stream(numbered, keep_frames=True))]) == [(0, 0, 0)] and not caplog.text
 
 
 def test_an_unplugged_camera_is_an_error_and_not_the_end_of_the_shift(detect, camera):
