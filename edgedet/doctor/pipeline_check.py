@@ -17,7 +17,7 @@ from edgedet.engine.attempt import PIXEL_TOLERANCE
 from edgedet.errors import EdgedetError, EngineFault
 from edgedet.imports import require
 from edgedet.runtime.gpu_pipeline import GpuPipeline
-from edgedet.runtime.resize import letterbox, to_8_bit
+from edgedet.runtime.resize import letterbox, most_outliers, to_8_bit
 
 IMGSZ = (40, 72)  # no multiple of the kernel's blocks
 
@@ -111,6 +111,7 @@ def check_pipeline() -> str:
         ):
             raise Mismatch("Tiles are not cut from the right places of their frame.")
         dark = noise(30, 1100, dtype=np.uint16) >> 4
+        dark.flat[np.linspace(0, dark.size - 2, most_outliers(dark.shape), dtype=int)] = 65535
         lit = dark.copy()
         lit[-1, -1] = 4096
         with pipeline.gpu.current():

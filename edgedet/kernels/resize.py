@@ -82,15 +82,17 @@ def reaches(
     channel_stride: tl.int64,
     width: tl.int32,
     least: tl.int32,
-    answer: Ints,
+    counts: Ints,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Set `answer` to 1 if a 16-bit frame has a value of `least` or more. Each program reads one row."""
+    """Count, for each row of a 16-bit frame, the pixels with a value of `least` or more. Each program reads one row."""
     row = frame + tl.program_id(0).to(tl.int64) * row_stride
-    peak = tl.zeros((COLUMNS,), tl.int32)
+    found = tl.zeros((COLUMNS,), tl.int32)
     for start in range(0, width, COLUMNS):
         x = start + tl.arange(0, COLUMNS)
+        peak = tl.zeros((COLUMNS,), tl.int32)
         for channel in tl.static_range(3):
             pixel = row + x.to(tl.int64) * column_stride + channel * channel_stride
             peak = tl.maximum(peak, tl.load(pixel.to(Words), x < width, 0).to(tl.int32))
-    tl.store(answer, 1, tl.max(peak) >= least)
+        found += (peak >= least).to(tl.int32)
+    tl.store(counts + tl.program_id(0), tl.sum(found))

@@ -15,7 +15,7 @@ from edgedet.errors import EdgedetError
 from edgedet.runtime.device_frame import is_on_gpu
 from edgedet.runtime.gpu_resize import GpuResize
 from edgedet.runtime.pipeline import Piece, Pipeline
-from edgedet.runtime.resize import UNKNOWN_RANGE_BELOW, checked_frame, fitted, unknown_range
+from edgedet.runtime.resize import checked_frame, fitted
 from edgedet.runtime.uploads import Uploads
 
 # Past this reduction the resize reads so little of a frame that the host resizes it as fast as it could copy it.
@@ -65,8 +65,8 @@ class GpuPipeline(Pipeline):
                 self.replay()
             finally:  # even if interrupted, since the caller may free its frame next
                 gpu.call("cuStreamSynchronize", stream)
-        if any(piece.pixels.owner.too_dark() for piece in pieces):
-            raise unknown_range(f"less than {UNKNOWN_RANGE_BELOW}")
+        for piece in pieces:
+            piece.pixels.owner.check()
         return self._candidates[: len(pieces)].copy()
 
     def last_input(self) -> np.ndarray:

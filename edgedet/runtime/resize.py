@@ -6,6 +6,7 @@ The frame becomes 8-bit, is scaled bilinearly to fit with its shape kept, and is
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Protocol
 
 import cv2
@@ -15,6 +16,9 @@ from edgedet.errors import EdgedetError
 
 PAD = 114
 UNKNOWN_RANGE_BELOW = 4096  # a 16-bit frame that stays under this is probably 8-, 10- or 12-bit data
+OUTLIERS = 1e-4  # the share of a sensor's pixels that may be hot, or flagged with a high value
+FEW_OUTLIERS = 16  # in a small frame, as long as they are at most 1% of it
+ROW_STEP = 64
 
 
 class Stored(Protocol):
@@ -39,11 +43,32 @@ def check_format(shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise EdgedetError(f"A frame of {dtype} has no known range. Give uint8 or uint16 pixels.")
 
 
-def unknown_range(peak: object) -> EdgedetError:
-    return EdgedetError(
-        f"This 16-bit frame reaches {peak}, and would be nearly black on the full range. State the "
-        "camera's range: --pixel-range 0 4095 for 12 bits, or pixel_range=(0, 4095) in Python."
-    )
+def most_outliers(shape: tuple[int, ...]) -> int:
+    """The bright pixels that say nothing about the range of a frame of this shape."""
+    pixels = shape[0] * shape[1]
+    return max(int(OUTLIERS * pixels), min(FEW_OUTLIERS, pixels // 100))
+
+
+def bright_pixels(frame: np.ndarray) -> int:
+    """Those of a 16-bit frame that reach UNKNOWN_RANGE_BELOW, counted only until they are more than outliers."""
+    most, bright = most_outliers(frame.shape), 0
+    for first in range(min(ROW_STEP, len(frame))):  # the first sample of the rows nearly always settles it
+        rows = frame[first::ROW_STEP]
+        peaks = rows if rows.ndim == 2 else reduce(np.maximum, rows.transpose(2, 0, 1)[:3])
+        if (bright := bright + int(np.count_nonzero(peaks >= UNKNOWN_RANGE_BELOW))) > most:
+            break
+    return bright
+
+
+def check_range(bright: int, shape: tuple[int, ...]) -> None:
+    """For a 16-bit frame of no stated range, with this many `bright_pixels`."""
+    if bright <= most_outliers(shape):
+        outliers = f" in all but {bright} of its pixels" if bright else ""
+        raise EdgedetError(
+            f"This 16-bit frame reaches less than {UNKNOWN_RANGE_BELOW}{outliers}, and would be nearly black on the "
+            "full range. State the camera's range: --pixel-range 0 4095 for 12 bits, or pixel_range=(0, 4095) in "
+            "Python. If it has all 16 bits, that is 0 65535."
+        )
 
 
 def checked_frame(frame: np.ndarray, pixel_range: tuple[int, int] | None) -> np.ndarray:
@@ -61,10 +86,9 @@ def checked_frame(frame: np.ndarray, pixel_range: tuple[int, int] | None) -> np.
         frame = frame[..., 0]
     if frame.dtype == np.uint8:
         return frame
-    frame = frame[..., :3] if frame.ndim == 3 else frame  # an opaque alpha would pass for a bright pixel
-    # A sample of the rows nearly always settles it.
-    if pixel_range is None and all(frame[::step].max() < UNKNOWN_RANGE_BELOW for step in (64, 1)):
-        raise unknown_range(f"only {frame.max()}")
+    frame = frame[..., :3] if frame.ndim == 3 else frame
+    if pixel_range is None:
+        check_range(bright_pixels(frame), frame.shape)
     return frame
 
 

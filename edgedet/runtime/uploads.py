@@ -12,7 +12,7 @@ from edgedet.backends.cuda import Buffer, Gpu
 from edgedet.backends.launch import Kernel
 from edgedet.errors import EdgedetError
 from edgedet.runtime.device_frame import DeviceFrame, read_interface
-from edgedet.runtime.resize import UNKNOWN_RANGE_BELOW
+from edgedet.runtime.resize import UNKNOWN_RANGE_BELOW, check_range
 
 HEADROOM = 1.25  # so that frames which grow a little at a time seldom need new buffers
 
@@ -40,12 +40,14 @@ class Arrival:
 
     def __init__(self, dock: _Dock, source: object) -> None:
         self.dock, self.event, self.source = dock, dock.arrived, source
-        self.bright: np.ndarray | None = None  # set by the GPU if a 16-bit frame of no stated range is usable
+        self.shape = (0, 0)
+        self.bright: np.ndarray | None = None  # for a 16-bit frame of no stated range, the GPU's count for each row
 
-    def too_dark(self) -> bool:
-        """Asked once `event` has passed."""
+    def check(self) -> None:
+        """Refuses a frame that would be nearly black. Called once `event` has passed."""
         self.dock.answer_due = False
-        return self.bright is not None and not self.bright[0]
+        if self.bright is not None:
+            check_range(int(self.bright.sum()), self.shape)
 
 
 class Uploads:
@@ -71,7 +73,7 @@ class Uploads:
         first = buffer.device - min(pinned.strides[-1], 0) * (frame.shape[-1] - 1)
         return DeviceFrame.of(first, frame.shape, pinned.strides, frame.itemsize, arrival)
 
-    def from_gpu(self, array: Any, check_range: bool, in_place: bool) -> DeviceFrame:
+    def from_gpu(self, array: Any, unknown_range: bool, in_place: bool) -> DeviceFrame:
         """After the work on the array's stream. Unless `in_place`, the array may be overwritten on return."""
         gpu, (frame, stream), (dock, arrival) = self.gpu, read_interface(array), self._dock(array)
         context, ordinal = gpu.call("cuPointerGetAttributes", len(self.whereabouts), self.whereabouts, frame.address)
@@ -80,11 +82,11 @@ class Uploads:
                 "This frame is not on the first visible GPU, where the detector runs. Copy it there, or choose the "
                 "detector's GPU with CUDA_VISIBLE_DEVICES."
             )
-        check_range = check_range and frame.wide
+        count_bytes = 4 * frame.shape[0] if unknown_range and frame.wide else 0
         foreign = int(context or 0) not in (0, int(gpu.context))  # memory from a pool belongs to no context
         start, size = frame.extent()
         copied = foreign or not in_place
-        buffer = dock.reserve(8 + size * copied) if copied or check_range else None
+        buffer = dock.reserve(max(count_bytes, size * copied)) if copied or count_bytes else None
         if buffer and copied:
             if foreign:  # as with pycuda.autoinit; our kernels may not read another context's memory
                 with gpu.current(context):
@@ -96,9 +98,9 @@ class Uploads:
             if not in_place:
                 gpu.call("cuStreamSynchronize", stream)
             frame = replace(frame, address=buffer.device + frame.address - start)
-        if buffer and check_range:
-            arrival.bright = buffer.host[:4].view(np.int32)
-            arrival.bright[0], dock.answer_due = 0, True
+        if buffer and count_bytes:
+            arrival.shape, arrival.bright = frame.shape, buffer.host[:count_bytes].view(np.int32)
+            arrival.bright[:], dock.answer_due = 0, True
             pixels = (frame.address, *frame.strides, frame.shape[1])
             self.reaches(stream, (frame.shape[0], 1), *pixels, UNKNOWN_RANGE_BELOW, buffer.pinned)
         gpu.call("cuEventRecord", dock.arrived, stream)

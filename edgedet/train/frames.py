@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgedet.data.dataset import Sample
-from edgedet.runtime.resize import read_8_bit
+from edgedet.runtime.resize import OUTLIERS, UNKNOWN_RANGE_BELOW, bright_pixels, most_outliers, read_8_bit
 
 CACHE_BYTES = 4 << 30
-OUTLIERS = 1e-4  # the share of pixels at each end, such as hot ones, that do not set the range
 HEADROOM = 0.25  # of the range, at each end, for frames that are darker or brighter than any seen
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ class Frames:
             self.sizes[index] = frame.shape[1::-1]
             fits = (used := used + frame.size) <= CACHE_BYTES
             if frame.dtype == np.uint16:
-                histogram += np.bincount(frame.ravel(), minlength=len(histogram))
+                histogram += _histogram_of(frame)
                 deep += [index] * fits
             elif fits:
                 self.cache[index] = frame
@@ -46,6 +45,13 @@ class Frames:
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self.cache[index] if index in self.cache else read_8_bit(self.samples[index], self.pixel_range)
+
+
+def _histogram_of(frame: np.ndarray) -> np.ndarray:
+    counts = np.bincount(frame.ravel(), minlength=1 << 16)
+    if bright_pixels(frame) <= most_outliers(frame.shape):  # in small images, a few are more than OUTLIERS
+        counts[UNKNOWN_RANGE_BELOW:] = 0
+    return counts
 
 
 def _range_of(histogram: np.ndarray) -> tuple[int, int]:

@@ -107,6 +107,17 @@ def test_a_frame_that_is_dropped_without_a_run_does_not_spoil_the_next(pipeline)
         pipeline.run(pipeline.take(dark, borrow=True).pieces)
 
 
+@pytest.mark.parametrize("shape", [(3, 1100), (40, 50, 3)])
+def test_hot_pixels_are_counted_on_the_gpu_as_on_the_host(shape, pipeline):
+    frame = np.full(shape, 4095, np.uint16)
+    frame[0, :8], frame[-1, -8:] = 65535, 4096
+    for given in (frame, on_gpu(pipeline, frame)):
+        with pytest.raises(EdgedetError, match="all but 16 of its pixels"):
+            pipeline.run(pipeline.take(given).pieces)
+    frame[1, 0] = 4096
+    compare(pipeline, "one more", [frame, on_gpu(pipeline, frame)], [frame, frame])
+
+
 def test_tiles_are_cut_from_one_upload(pipeline, gpu):
     frame, uploaded = noise(70, 300, 3), []
     copy = gpu.cuMemcpyHtoDAsync

@@ -48,3 +48,18 @@ def test_16_bits_are_mapped_by_the_range_and_clipped():
 def test_an_unusable_frame_is_an_error(frame, message):
     with pytest.raises(EdgedetError, match=message):
         to_8_bit(frame, None)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outliers"), [((8, 8), 0), ((20, 20, 1), 4), ((200, 200), 16), ((200, 200, 4), 16), ((700, 1000, 3), 70)]
+)
+def test_outliers_do_not_pass_12_bits_for_16_and_one_more_bright_pixel_does(shape, outliers):
+    frame = np.full(shape, 4095, np.uint16)
+    pixels = frame.reshape(shape[0] * shape[1], -1)
+    pixels[:, 3:] = 65535  # alpha
+    pixels[np.linspace(0, len(pixels) - 2, outliers, dtype=int)] = 65535
+    with pytest.raises(EdgedetError, match=f"all but {outliers} of its pixels" if outliers else "less than 4096, and"):
+        to_8_bit(frame, None)
+    assert np.median(to_8_bit(frame, (0, 65535))) == 16
+    pixels[-1, :3][-1] = 4096
+    assert np.median(to_8_bit(frame, None)) == 16

@@ -105,9 +105,10 @@ def test_a_scratch_far_longer_than_a_tile_is_still_labelled():
     assert all(batch.real.all() for batch in batches([sample], tile=IMGSZ, **AS_THEY_ARE).epoch(0))
 
 
-def test_the_range_of_16_bit_images_ignores_a_hot_pixel():
+@pytest.mark.parametrize("hot", [1, 16])
+def test_the_range_of_16_bit_images_ignores_hot_pixels(hot):
     image = np.random.default_rng(0).integers(300, 701, (200, 200), dtype=np.uint16)
-    image[0, 0] = 65535
+    image[0, :hot] = 65535
     frames = Frames([sample_of(image)])
     assert frames.pixel_range == (200, 800)
     assert len(np.unique(frames[0])) > 150
