@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 
 from edgedet.data.dataset import Dataset, Sample
@@ -70,7 +71,10 @@ def train_on(dataset: Dataset, given: dict[str, Any], folder: Path, resume: bool
     }
     if resumed:
         _check_same_run(resumed.spec, record, dataset.classes, folder)
+        team.by_first(lambda: _check_same_start(resumed.spec, Path(recipe.model), folder))
     start = resumed or team.by_first(lambda: open_start(recipe, dataset.classes))
+    if not resumed and _is_checkpoint(Path(recipe.model)):
+        record["start"] = _weights_digest(start)
 
     log.info("%d images to learn from; the best epoch is chosen on %s (%d).", len(training), chosen_on, len(held_out))
     frames = Frames(training, start.spec.pixel_range if resumed else recipe.pixel_range)
@@ -147,6 +151,26 @@ def _check_same_run(spec: ModelSpec, record: dict[str, Any], classes: tuple[str,
         raise EdgedetError(
             f"The run in {folder} differs: {'; '.join(changed)}. Repeat its command with --resume, "
             f"or start a new run from {folder / LAST}."
+        )
+
+
+def _is_checkpoint(model: Path) -> bool:
+    return model.suffix.lower() == ".safetensors"
+
+
+def _weights_digest(checkpoint: Checkpoint) -> str:
+    """The same whatever else the file holds, such as thresholds."""
+    return digest(safetensors.torch.save(checkpoint.weights))[:16]
+
+
+def _check_same_start(spec: ModelSpec, model: Path, folder: Path) -> None:
+    """Every run's checkpoints have the same names. Resuming needs nothing of the start, so it may be gone."""
+    before = (spec.training or {}).get("start")
+    if before and model.is_file() and _weights_digest(load_checkpoint(model)) != before:
+        raise EdgedetError(
+            f"The run in {folder} began from other weights than {model} has. To train from these, leave out --resume "
+            f"and choose another --out. To finish that run, give the {model.name} that it began from, or move this "
+            "one away."
         )
 
 

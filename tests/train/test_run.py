@@ -125,6 +125,26 @@ def test_a_run_from_before_the_newer_settings_resumes(data, tmp_path):
     assert len(folder.history_of(load_checkpoint(path).spec)) == 2
 
 
+def test_resuming_tells_starting_checkpoints_of_one_name_apart(data, tmp_path):
+    start, run = tmp_path / "best.safetensors", tmp_path / "run"
+    first = load_checkpoint(ZOO / "cel-yolo-neu.safetensors")
+    other = first._replace(weights={key: value + 1 for key, value in first.weights.items()})
+    save_checkpoint(start, first)
+    train(start, run, data=data, imgsz=64, epochs=1, optimizer="adamw")
+    save_checkpoint(start, other)
+    with pytest.raises(EdgedetError, match="began from other weights"):
+        train(start, run, resume=True, data=data)
+    assert train(tmp_path / "gone" / start.name, run, resume=True, data=data) == run / folder.BEST
+    save_checkpoint(start, first._replace(spec=replace(first.spec, confidence=(0.9,) * 6)))
+    assert train(start, run, resume=True, data=data) == run / folder.BEST
+
+    last = load_checkpoint(run / folder.LAST)
+    del last.spec.training["start"]  # as in a run that was saved without it
+    save_checkpoint(run / folder.LAST, last)
+    save_checkpoint(start, other)
+    assert train(start, run, resume=True, data=data) == run / folder.BEST
+
+
 def test_two_runs_cannot_share_a_folder(data, tmp_path):
     with folder.claimed(tmp_path / "run"), pytest.raises(EdgedetError, match="Another run is writing"):
         train("cel-yolo-n", tmp_path / "run", data=data, imgsz=64, epochs=1)
