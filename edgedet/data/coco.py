@@ -8,7 +8,7 @@ from typing import Any
 
 from edgedet.data.files import LARGE_LABEL_LIMIT, opening_words, read_bytes
 from edgedet.data.labelme import looks_like_labelme
-from edgedet.data.labels import Box, LabelledImage, Labels, class_name, number, stated_size
+from edgedet.data.labels import Box, LabelledImage, Labels, UnknownFile, class_name, number, stated_size
 from edgedet.data.layout import Layout, split_mentioned
 from edgedet.errors import EdgedetError
 
@@ -34,10 +34,10 @@ def read_coco(layout: Layout) -> Labels | None:
                     class_ids.setdefault(name, (isinstance(key, str), key))
         except (ValueError, KeyError, RecursionError) as error:
             cause = f"an entry {error} is missing" if isinstance(error, KeyError) else error
-            kind = "COCO or LabelMe" if opening_words(file).isdisjoint(_SECTIONS) else "COCO"
-            raise EdgedetError(
-                f"{file} is not a valid {kind} file: {cause}. Correct it, or export it again as UTF-8."
-            ) from error
+            is_coco = not opening_words(file).isdisjoint(_SECTIONS)
+            kind = "COCO" if is_coco else "COCO or LabelMe"
+            message = f"{file} is not a valid {kind} file: {cause}. Correct it, or export it again as UTF-8."
+            raise (EdgedetError(message) if is_coco else UnknownFile(message, file)) from error
     labels.classes.extend(sorted(class_ids, key=class_ids.__getitem__))
     return labels if labels.images or labels.classes else None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from edgedet.data.dataset import Dataset
 from edgedet.data.files import list_files
 from edgedet.data.images import is_picture
 from edgedet.data.labelme import read_labelme
-from edgedet.data.labels import Labels
+from edgedet.data.labels import Labels, UnknownFile, summarise
 from edgedet.data.layout import Layout, split_mentioned, split_named
 from edgedet.data.visdrone import read_visdrone
 from edgedet.data.voc import read_voc
@@ -30,6 +30,7 @@ READERS: dict[str, Callable[[Layout], Labels | None]] = {
     "visdrone": read_visdrone,
     "yolo": read_yolo,
 }
+_UNKNOWN = "JSON or XML files that cannot be read, and do not look like labels, are passed over"
 log = logging.getLogger(__name__)
 
 
@@ -58,9 +59,9 @@ def open_dataset(source: str | Path | None) -> Dataset:
     if not path.exists():
         raise EdgedetError(f"{path} does not exist. Give a labelled set's folder, COCO or YAML file, or 'samples'.")
     path = path.resolve() if ".." in path.parts else path.absolute()
-    layout = _file_layout(path) if path.is_file() else _folder_layout(path)
+    layout, readings = _read([_file_layout(path)] if path.is_file() else _folder_layouts(path), path)
     images = [*layout.images, *layout.other_pictures]
-    label_format, labels = _fullest_reading(layout, path)
+    label_format, labels = _fullest_reading(readings, path)
     if path.is_file():  # other folders are other splits' business
         folders = {item.image.parent for item in labels.images}
         images = [image for image in images if image.parent in folders]
@@ -70,14 +71,28 @@ def open_dataset(source: str | Path | None) -> Dataset:
     return dataset
 
 
-def _fullest_reading(layout: Layout, path: Path) -> tuple[str, Labels]:
-    """The first format that labels most of the images, so that neither a stray file nor a model's guesses decide."""
-    readings = {}
-    for label_format, read in READERS.items():
-        if labels := read(layout):
-            readings[label_format] = labels
-            if 2 * (len(labels.images) - labels.guessed) > len(layout.images) or path.is_file():
-                break
+def _read(layouts: Iterable[Layout], path: Path) -> tuple[Layout, dict[str, Labels]]:
+    """Up to the first format that labels most of the images, so that neither a stray file nor guesses decide."""
+    for layout in layouts:
+        readings: dict[str, Labels] = {}
+        strays: dict[Path, str] = {}
+        for label_format, read in READERS.items():
+            try:
+                labels = read(layout)
+            except UnknownFile as error:
+                strays.setdefault(error.file, str(error))
+                continue
+            if labels:
+                readings[label_format] = labels
+                if 2 * (len(labels.images) - labels.guessed) > len(layout.images) or path.is_file():
+                    labels.warnings.extend(summarise({_UNKNOWN: list(strays)}))
+                    return layout, readings
+    if strays:  # with no better labels, it may well be a damaged one
+        raise EdgedetError(next(iter(strays.values())))
+    return layout, readings
+
+
+def _fullest_reading(readings: dict[str, Labels], path: Path) -> tuple[str, Labels]:
     if not readings:
         raise EdgedetError(
             f"{path} holds no labels in a supported format ({', '.join(READERS).upper()}). "
@@ -109,11 +124,19 @@ def _file_layout(file: Path) -> Layout:
     return Layout(root, [file, *filter(is_picture, list_files(root))])
 
 
-def _folder_layout(folder: Path) -> Layout:
-    """A split's or an `images` folder without labels has them in `annotations` or `labels` further up."""
+def _folder_layouts(folder: Path) -> Iterator[Layout]:
+    """The folder alone if it may hold its own labels, and then with those further up."""
     files = list_files(folder)
-    if any(file.suffix.lower() in (".json", ".xml") for file in files):
-        return Layout(folder, files)
+    if may_suffice := any(file.suffix.lower() in (".json", ".xml") for file in files):
+        yield Layout(folder, files)
+    if wider := _with_labels_above(folder, files):
+        yield wider
+    elif not may_suffice:
+        yield Layout(folder, files)
+
+
+def _with_labels_above(folder: Path, files: list[Path]) -> Layout | None:
+    """A split's or an `images` folder may have its labels in `annotations` or `labels` further up."""
     if folder.name.lower() == "images" and (beside := _annotation_folders(folder.parent)):
         return Layout(folder.parent, files + [file for annotations in beside for file in list_files(annotations)])
     if split := split_named(folder.name):
@@ -126,4 +149,4 @@ def _folder_layout(folder: Path) -> Layout:
             ]
             if labels:
                 return Layout(root, files + labels)
-    return Layout(folder, files)
+    return None

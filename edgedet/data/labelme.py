@@ -11,7 +11,18 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from edgedet.data.files import LARGE_LABEL_LIMIT, opening_words, read_bytes
-from edgedet.data.labels import Box, Findings, LabelledImage, Labels, class_name, hull, number, stated_size, summarise
+from edgedet.data.labels import (
+    Box,
+    Findings,
+    LabelledImage,
+    Labels,
+    UnknownFile,
+    class_name,
+    hull,
+    number,
+    stated_size,
+    summarise,
+)
 from edgedet.data.layout import Layout, MissingImage, fold
 from edgedet.errors import EdgedetError
 
@@ -38,7 +49,8 @@ def read_labelme(layout: Layout) -> Labels | None:
             if isinstance(document, dict) and any(key in document for key in _KEYS):
                 images.append(_labelled_image(layout, label, document, findings))
         except (ValueError, RecursionError) as error:
-            raise _invalid(label, error) from error
+            invalid = _invalid(label, error)
+            raise (invalid if looks_like_labelme(label) else UnknownFile(str(invalid), label)) from error
     if not images:
         return None
     classes = sorted({box.name for image in images for box in image.boxes})

@@ -11,7 +11,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from edgedet.errors import EdgedetError
+
 Findings = dict[str, list[Path]]  # a warning, and a file for each time that it applies
+
+
+class UnknownFile(EdgedetError):
+    """A file cannot be parsed, and nothing in it says whether it is a label."""
+
+    def __init__(self, message: str, file: Path) -> None:
+        super().__init__(message)
+        self.file = file
 
 
 class Box(NamedTuple):

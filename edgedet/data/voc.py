@@ -7,8 +7,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from edgedet.data.files import LABEL_LIMIT, read_bytes
-from edgedet.data.labels import Box, LabelledImage, Labels, class_name, number, stated_size, summarise
+from edgedet.data.files import LABEL_LIMIT, opening_text, read_bytes
+from edgedet.data.labels import Box, LabelledImage, Labels, UnknownFile, class_name, number, stated_size, summarise
 from edgedet.data.layout import Layout
 from edgedet.data.split_lists import image_sets, listed_splits
 from edgedet.errors import EdgedetError
@@ -24,9 +24,9 @@ def read_voc(layout: Layout) -> Labels | None:
             if root.tag == "annotation":
                 images.append(_labelled_image(layout, label, root))
         except (ElementTree.ParseError, ValueError, LookupError) as error:
-            raise EdgedetError(
-                f"{label} is not a valid VOC label: {error}. Correct it, or export it again as UTF-8."
-            ) from error
+            message = f"{label} is not a valid VOC label: {error}. Correct it, or export it again as UTF-8."
+            is_voc = "<annotation" in opening_text(label)
+            raise (EdgedetError(message) if is_voc else UnknownFile(message, label)) from error
     if not images:
         return None
     classes = sorted({box.name for image in images for box in image.boxes})

@@ -1,5 +1,5 @@
 import pytest
-from data.label_files import boxes, listing, put, put_images
+from data.label_files import boxes, coco, listing, put, put_images
 
 from edgedet.data.discover import open_dataset
 from edgedet.errors import EdgedetError
@@ -204,3 +204,36 @@ def test_real_sets(real_data):
     assert (found, dataset.warnings) == ({"train": (24, 120), "val": (7, 36), "test": (5, 40)}, [])
     with pytest.raises(EdgedetError, match=r"\.txt, line \d+, .*class 3, but .* has 3 names"):
         open_dataset(real_data / "roboflow-yolo-bad-class")
+
+
+GUESS = '{"shapes": [], "imagePath": "a.png", "flags": {"model-labelled": true}}'
+
+
+@pytest.mark.parametrize("folder", ["images/val", "val/images"])
+@pytest.mark.parametrize(
+    ("name", "text", "warning"),
+    [
+        ("camera.json", '{"gain": 2}', None),
+        ("camera.xml", "<settings/>", None),
+        ("a.json", GUESS, "1 LABELME labels are not used"),
+        ("trial.json", coco("a.png"), "1 COCO labels are not used"),
+        ("log.json", '{"gain": 2}\n{"gain": 3}\n', "log.json"),
+        ("empty.json", "", "empty.json"),
+        ("log.xml", "<gain/><gain/>", "log.xml"),
+    ],
+)
+def test_a_stray_file_among_the_images_does_not_hide_their_labels(tmp_path, folder, name, text, warning):
+    put_set(tmp_path, [f"{folder}/a.png", f"{folder}/b.png"], data_dot_yaml=NAMES)
+    put(tmp_path / folder / name, text)
+    for named in (tmp_path / folder, tmp_path):
+        dataset = open_dataset(named)
+        assert (dataset.format, boxes(dataset, dataset.split(None)[0])) == ("yolo", [RUST, RUST])
+        assert [warning in text for text in dataset.warnings] == [True] * bool(warning)
+
+
+def test_a_folders_own_labels_come_before_those_further_up_even_if_damaged(tmp_path):
+    label = put(put_set(tmp_path, ["images/val/a.png"]) / "images/val/val.json", coco("a.png"))
+    assert boxes(open_dataset(label.parent), "val") == [("dent", 10, 5, 30, 20)]
+    put(label, coco("a.png")[:-9])
+    with pytest.raises(EdgedetError, match=r"val\.json is not a valid COCO file"):
+        open_dataset(label.parent)
