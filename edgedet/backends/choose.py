@@ -33,17 +33,28 @@ def backend_after(name: str) -> str:
     return "auto" if name in (TensorRt.name, TensorRtRtx.name) and not host.nvidia_gpu() else name
 
 
+def why_unusable(name: str) -> str | None:
+    """What keeps a backend from running here. For one that needs a GPU, the caller has seen that there is one."""
+    libraries = (name.replace("-", "_"), *["safetensors"] * (name == Torch.name))
+    if missing := [library for library in libraries if not find_spec(library)]:
+        return f"{missing[0].replace('_', '-')} is not installed"
+    if name == TensorRtRtx.name and not TensorRtRtx().supports_gpu():
+        return "TensorRT-RTX does not support this GPU"
+    if name == Torch.name and not Torch().gpu:
+        return "torch is a build without CUDA"
+    return None
+
+
 @cache  # so that it says so once
 def _best_installed(has_module: bool) -> str:
-    on_cpu = OpenVino.name if host.is_x86() and find_spec("openvino") else OnnxRuntime.name
+    on_cpu = OpenVino.name if host.is_x86() and not why_unusable(OpenVino.name) else OnnxRuntime.name
     if not host.nvidia_gpu():
         log.info("No NVIDIA GPU was found, so this runs on the CPU with %s.", on_cpu)
         return on_cpu
-    if find_spec("tensorrt"):
-        return TensorRt.name
-    if find_spec("tensorrt_rtx") and TensorRtRtx().supports_gpu():
-        return TensorRtRtx.name
-    if has_module and find_spec("torch") and find_spec("safetensors") and Torch().gpu:
+    for name in (TensorRt.name, TensorRtRtx.name):
+        if not why_unusable(name):
+            return name
+    if has_module and not why_unusable(Torch.name):
         log.info("No TensorRT for this GPU is installed, so this runs on it with PyTorch.")
         return Torch.name
     log.warning(

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from edgedet.backends import host
-from edgedet.backends.choose import BACKENDS
+from edgedet.backends.choose import BACKENDS, why_unusable
 from edgedet.backends.tensorrt import TensorRt, TensorRtRtx
 from edgedet.backends.torch import Torch
 from edgedet.data.samples import sample_set
@@ -46,13 +46,9 @@ def _on_gpu(check: Callable[..., str], *arguments: str) -> str:
 def check_engine(model: str, name: str, asqs: str = "native") -> str:
     if name in ON_GPU:
         _need_gpu()
-    if not find_spec(name.replace("-", "_")):
-        raise CannotRun(f"{name} is not installed")
+    if reason := why_unusable(name):
+        raise CannotRun(reason)
     backend, source, request = BACKENDS[name](), find_model(model), Request(name, batch=2, asqs=asqs)
-    if isinstance(backend, TensorRtRtx) and not backend.supports_gpu():
-        raise CannotRun("TensorRT-RTX does not support this GPU")
-    if isinstance(backend, Torch) and not backend.gpu:
-        raise CannotRun("torch is a build without CUDA")
     manifest = compile_engine(Material(source, exported_bytes(source)), backend, request, sample_set()).manifest
     record = manifest.verification
     if record.get("cuda_graph") == "none":

@@ -2,6 +2,7 @@
 
 import pytest
 
+from edgedet.backends import choose
 from edgedet.backends.launch import FusedAsqs
 from edgedet.doctor.checks import CHECKS, run_check
 from edgedet.runtime import gpu_resize
@@ -30,3 +31,9 @@ def test_a_driver_error_is_a_failure_with_its_name(gpu, no_child):
     gpu.failing = {"cuModuleLoadData": "CUDA_ERROR_UNSUPPORTED_PTX_VERSION"}
     _, state, detail = run_check("GPU pipeline")
     assert state == "failed" and "UNSUPPORTED_PTX_VERSION" in detail
+
+
+@pytest.mark.parametrize(("backend", "missing"), [("torch", "safetensors"), ("tensorrt-rtx", "tensorrt-rtx")])
+def test_a_backend_that_lacks_a_library_is_not_run(backend, missing, gpu, monkeypatch):
+    monkeypatch.setattr(choose, "find_spec", {"torch"}.__contains__)
+    assert run_check(f"cel-yolo-neu on {backend}")[1:] == ("not run", f"{missing} is not installed")
