@@ -1,17 +1,23 @@
 """Every command and Detector method on ten small images, a thousand, ten thousand, and four of 20 megapixels.
 
-python benchmarks/scaling.py
+python benchmarks/scaling.py [--rounds 3] [--only TEXT]
 
 Exits non-zero if ten times the input costs more than eleven times the time, or if predict's memory grows. Linux only.
+
+A host's speed drifts by more than that margin. So in each round, a row's run on ten thousand stands between runs on a
+thousand, and is divided by their mean. The median of those ratios is judged, whether it passes or not.
 """
 
+import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from statistics import mean, median
 
 import cv2
 import numpy as np
@@ -28,7 +34,15 @@ COMMANDS = {
     "build-engine --no-tune": "build-engine cel-yolo-neu -o {scratch}/engine --data {data} --no-tune",
     "bench": "bench {engine} --data {data} --seconds 0",
 }
-MOST_GROWTH_MB = 20
+METHODS = {
+    "detect(frame)": lambda detect, frames, folder: map(detect, frames),
+    "detect.batch(frames)": lambda detect, frames, folder: detect.batch(frames),
+    "detect.stream(frames)": lambda detect, frames, folder: detect.stream(frames),
+    "detect.stream(folder)": lambda detect, frames, folder: detect.stream(folder),
+}
+FEW, SMALL, LARGE, WIDE = SIZES
+BESIDE = 2  # small runs on each side of a large one
+MOST_RATIO, MOST_GROWTH_MB = 11, 20
 
 
 def write_set(folder: Path, count: int, height: int, width: int) -> list[np.ndarray]:
@@ -66,40 +80,54 @@ def run(command: str) -> tuple[float, float]:
 
 
 def main() -> None:
-    seconds: dict[str, list[float]] = {}
-    memory = []
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", default="", help="the rows whose names hold this text")
+    options = parser.parse_args()
+    rows = [name for name in (*COMMANDS, *METHODS) if options.only in name]
+    if not rows or options.rounds < 1:
+        parser.error("there is nothing to time")
+    seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
+    ratios: dict[str, list[float]] = defaultdict(list)
+    memory: dict[str, float] = defaultdict(float)
     with tempfile.TemporaryDirectory() as scratch:
-        engine = f"{scratch}/line"
+        engine, sets = f"{scratch}/line", {}
         run(f"build-engine cel-yolo-neu -o {engine}")
         detect = Detector(engine)
-        for number, size in enumerate(SIZES.values()):
+        for number, (size, shape) in enumerate(SIZES.items()):
             (data := Path(scratch, str(number))).mkdir()
-            frames = write_set(data, *size)
-            os.sync()
-            for name, command in COMMANDS.items():
-                taken, megabytes = run(command.format(engine=engine, data=data, scratch=scratch))
-                seconds.setdefault(name, []).append(taken)
-                memory += [megabytes] * (name == "predict")
-            methods = {
-                "detect(frame)": (lambda x: map(detect, x), frames),
-                "detect.batch(frames)": (detect.batch, frames),
-            }
-            methods |= {
-                "detect.stream(frames)": (detect.stream, frames),
-                "detect.stream(folder)": (detect.stream, data),
-            }
-            for name, (method, source) in methods.items():
+            sets[size] = write_set(data, *shape), data
+        os.sync()
+
+        def timed(name: str, size: str) -> float:
+            frames, data = sets[size]
+            for file in data.iterdir():  # or the small set would come from memory, and the large one from the disk
+                file.read_bytes()
+            if name in COMMANDS:
+                taken, megabytes = run(COMMANDS[name].format(engine=engine, data=data, scratch=scratch))
+                if name == "predict":
+                    memory[size] = max(memory[size], megabytes)
+            else:
                 start = time.perf_counter()
-                assert sum(1 for _ in method(source)) == len(frames)
-                seconds.setdefault(name, []).append(time.perf_counter() - start)
+                assert sum(1 for _ in METHODS[name](detect, frames, data)) == len(frames)
+                taken = time.perf_counter() - start
+            seconds[name, size].append(taken)
+            return taken
+
+        for name in rows:
+            timed(name, FEW)  # first, so that no judged run is a cold one
+            timed(name, WIDE)
+        for name in rows * options.rounds:  # a row's rounds lie apart, so that one slow spell spoils only one
+            taken = [timed(name, size) for size in [*[SMALL] * BESIDE, LARGE, *[SMALL] * BESIDE]]
+            ratios[name].append(taken.pop(BESIDE) / mean(taken))
     print(detect.manifest.precision, detect.manifest.tuning)
-    print(f"| Seconds | {' | '.join(SIZES)} |\n{'|---' * (len(SIZES) + 1)}|")
-    for name, figures in seconds.items():
-        print(f"| `{name}` | {' | '.join(f'{figure:.2f}' for figure in figures)} |")
-    print(f"| `predict`'s peak memory, MB | {' | '.join(f'{figure:.0f}' for figure in memory)} |")
-    sys.exit(
-        any(figures[2] > 11 * figures[1] for figures in seconds.values()) or memory[2] > memory[0] + MOST_GROWTH_MB
-    )
+    print(f"| Seconds | {' | '.join(SIZES)} | {LARGE} ÷ {SMALL}: median (range) |\n{'|---' * (len(SIZES) + 2)}|")
+    for name, own in ratios.items():
+        figures = " | ".join(f"{median(seconds[name, size]):.2f}" for size in SIZES)
+        print(f"| `{name}` | {figures} | {median(own):.1f} ({min(own):.1f} to {max(own):.1f}) |")
+    if memory:
+        print(f"| `predict`'s peak memory, MB | {' | '.join(f'{memory[size]:.0f}' for size in SIZES)} | |")
+    sys.exit(any(median(own) > MOST_RATIO for own in ratios.values()) or memory[LARGE] > memory[FEW] + MOST_GROWTH_MB)
 
 
 if __name__ == "__main__":
