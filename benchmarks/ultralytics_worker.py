@@ -63,6 +63,9 @@ def exported() -> Path:
 
 def main() -> None:
     plain = settings["format"] == "pytorch"
+    cores = len(os.sched_getaffinity(0))
+    if settings["format"] == "litert":  # its default leaves a core idle
+        ultralytics.nn.backends.litert.NUM_THREADS = cores
     model = kind(str(checkpoint() if plain else exported()))
     options = {"imgsz": size, "device": device, "verbose": False}
     if plain and settings["bits"] == 16:
@@ -72,7 +75,7 @@ def main() -> None:
     # An INT8 output may round so many scores to zero that too few are left.
     confidence = threshold([np.append(x.cpu().numpy(), [FLOOR] * CANDIDATES) for x in ranked])
     if settings["format"] in ("pytorch", "torchscript"):  # its default leaves a core idle, which suits the others
-        torch.set_num_threads(len(os.sched_getaffinity(0)))
+        torch.set_num_threads(cores)
     serve(
         lambda frame: model.predict(frame, conf=confidence, **options)[0].boxes.data.cpu().numpy(),
         pictures,
