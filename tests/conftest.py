@@ -68,6 +68,13 @@ def plate_pixels(plates):
     return pixels
 
 
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small models take the rewrites that only large ones gain from."""
+    monkeypatch.setattr("edgedet.convert.rewrites.channels.LARGE", 0)
+    monkeypatch.setattr("edgedet.convert.rewrites.tokens.MANY_TOKENS", 0)
+
+
 class Result(NamedTuple):
     status: int
     out: str

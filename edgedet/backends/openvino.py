@@ -46,10 +46,13 @@ class OpenVino(Backend):
             raise EdgedetError(f"This processor, {processor()}, has no BF16. Use --precision fp32, or leave it out.")
         hinted = hint not in ("f32", AS_TYPED)
         # With no FP16 arithmetic to ask for, the graph's own types still round the weights.
-        graph = build.graph(exported, "fp32" if hinted or precision == "int8" else None)
-        rewrite_for_openvino(graph)
+        typed = not hinted and precision not in ("fp32", "int8")
+        graph = build.graph(exported, None if typed else "fp32")
+        ranges = build.int8_layers(graph)
+        if not typed:
+            rewrite_for_openvino(graph, precision)
         if precision == "int8":
-            quantize_for_cpu(graph, build.int8_layers(graph), saturates_int8())
+            quantize_for_cpu(graph, ranges, saturates_int8())
         elif hinted:
             round_first_kernels(graph, precision)
         if hinted:

@@ -8,11 +8,10 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from edgedet.convert.graph import Graph
+from edgedet.convert.graph import Graph, Node
 from edgedet.convert.onnx_file import WEIGHTED
 from edgedet.convert.precision import keeping_sums
 
-Node = onnx.NodeProto
 Ranges = Mapping[str, Sequence[float]]  # for each INT8 layer's result, the lowest and highest value of its input
 MOVES = ("Concat", "Split", "Slice", "MaxPool", "Reshape", "Transpose", "Pad")  # 8 bits pass through unchanged
 NARROWEST = 128  # a matrix product with a shorter side is a gate, a class layer or a box layer
@@ -44,6 +43,11 @@ def int8_layers(graph: Graph) -> list[Node]:
     return chosen[::-1]
 
 
+def origin(node: Node) -> str:
+    """The exported layer that it stands for. A rewrite puts that one's name before a slash."""
+    return node.name.partition("/")[0]
+
+
 def scale_groups(graph: Graph, layers: Iterable[Node]) -> dict[str, frozenset[str]]:
     """For each layer's result, the tensors that must share its input's scale, since they are moved into it."""
     own = {x.output[0]: list(_sources(graph, x.input[0])) if x.op_type == "Conv" else [x.input[0]] for x in layers}
@@ -69,7 +73,8 @@ def quantize_for_cpu(model: onnx.ModelProto, ranges: Ranges, saturates: bool = F
     A processor that `saturates` sums pairs of products in 16 bits, which bright pixels and 8-bit weights overflow.
     """
     graph = Graph(model)
-    layers = [node for node in graph.nodes if node.output[0] in ranges]
+    layers = [node for node in graph.nodes if origin(node) in ranges]
+    ranges = {layer.output[0]: ranges[origin(layer)] for layer in layers}
     groups = scale_groups(graph, (layer for layer in layers if layer.op_type == "Conv"))
     at_source = {name: ranges[layer] for layer, names in groups.items() for name in names}
     first, nodes = next(node for node in graph.nodes if node.op_type == "Conv"), _Nodes(graph)

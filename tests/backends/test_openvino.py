@@ -1,21 +1,26 @@
+import re
+
 import pytest
 
 from edgedet import EdgedetError
 from edgedet.backends.base import Build
 from edgedet.backends.host import is_x86
 from edgedet.backends.openvino import OpenVino
+from edgedet.convert.adapt import adapt
+from edgedet.convert.graph import Graph
 from edgedet.convert.onnx_file import read_onnx
+from edgedet.convert.quantize import int8_layers
 from edgedet.sources import SHIPPED, ZOO
 
 pytestmark = pytest.mark.skipif(not is_x86(), reason="OpenVINO is installed on x86 only")
 
 
-def layers(name, precision, repair="none"):
+def layers(name, precision, repair="none", int8=None):
     backend = OpenVino()
     if precision not in backend.native:
         pytest.skip(f"this processor has no {precision}")
     graph, spec = read_onnx(ZOO / f"{name}.onnx")
-    build = Build(spec, precision, repair=repair)
+    build = Build(spec, precision, repair=repair, int8=int8 or {})
     network = backend.load(backend.compile(graph, build), build)
     nodes = network.compiled.get_runtime_model().get_ordered_ops()
     return [(node.get_rt_info()["layerType"].astype(str), node) for node in nodes]
@@ -46,6 +51,19 @@ def test_boxes_and_sampling_points_stay_fp32_under_the_bf16_hint(name):
             waiting += [source.get_node() for source in node.input_values()]
         seen.add(node)
     assert len(seen) > 20
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_rewritten_layers_keep_int8_kernels(name, as_if_large):
+    """OpenVINO silently falls back to floating point where it cannot follow the rounding."""
+    chosen = {layer.output[0] for layer in int8_layers(Graph(adapt(read_onnx(ZOO / f"{name}.onnx").graph)))}
+    kernels = [
+        (node.get_rt_info()["runtimePrecision"].astype(str), node.get_rt_info()["originalLayersNames"].astype(str))
+        for kind, node in layers(name, "int8", int8=dict.fromkeys(chosen, (0, 8)))
+        if kind == "Convolution"
+    ]
+    types = [kind for kind, names in kernels if not chosen.isdisjoint(re.split("[,/]", names))]
+    assert len(types) > 50 and set(types) == {"u8"}
 
 
 def test_without_bf16_the_default_is_fp32_and_asking_for_it_is_explained():

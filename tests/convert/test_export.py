@@ -11,6 +11,8 @@ import edgedet
 from edgedet.convert.adapt import adapt
 from edgedet.convert.export import export_graph
 from edgedet.convert.onnx_file import read_onnx
+from edgedet.convert.rewrites import rules_for
+from edgedet.convert.rewrites.steps import apply
 from edgedet.engine.verify import Tolerance, twins
 from edgedet.imports import require
 from edgedet.models.config import ARCHITECTURES
@@ -34,7 +36,7 @@ def counted_gflops(model):
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_the_onnx_file_is_the_model(name, tmp_path):
+def test_the_onnx_file_is_the_model(name, tmp_path, as_if_large):
     model, spec = randomised(name)
     path = tmp_path / "model.onnx"
     path.write_bytes(export_graph(model, spec).SerializeToString())
@@ -46,7 +48,10 @@ def test_the_onnx_file_is_the_model(name, tmp_path):
         in_fp32, exact = model(pixels).numpy(), model.double()(pixels).numpy()
     # Rounding may swap the last candidates for the next ones, so the better half is compared.
     rounding = Tolerance(box=1e-3, confidence=1e-4)
-    for actual in (in_fp32, run(graph, pixels)[0], run(adapt(graph, batch=3), pixels)[0]):
+    adapted, rewritten = adapt(graph, batch=3), adapt(graph, batch=3)
+    for rule in rules_for("int8")[:-1]:  # the exact ones
+        apply(rewritten, rule)
+    for actual in (in_fp32, *(run(form, pixels)[0] for form in (graph, adapted, rewritten))):
         assert actual.shape == exact.shape and actual.dtype == np.float32
         for expected, found in zip(exact, actual, strict=True):
             assert (twins(expected[: len(expected) // 2], found, rounding) >= 0).all()

@@ -11,7 +11,6 @@ from edgedet.convert.adapt import adapt
 from edgedet.convert.graph import Graph
 from edgedet.convert.onnx_file import read_onnx
 from edgedet.convert.quantize import quantize_for_cpu, quantize_for_tensorrt
-from edgedet.convert.rewrites import rewrite_for_openvino
 from edgedet.data.samples import sample_set
 from edgedet.engine.attempt import calibrate
 from edgedet.engine.reference import reference_candidates
@@ -78,13 +77,3 @@ def test_tensorrt_rtx_compiles_it(name):
 def test_the_head_repair_spares_the_head():
     exported, spec, ranges = calibrated("cel-yolo-neu")
     assert len(ranges) - len(Build(spec, repair="head", int8=ranges).int8_layers(adapt(exported))) == 9
-
-
-@pytest.mark.parametrize(("name", "gone"), [("cel-yolo-neu", "ReduceMean"), ("sa-detr-neu", "Pad")])
-def test_the_rewrites_for_openvino_change_no_result(name, gone, plate_pixels):
-    exported, spec, _ = calibrated(name)
-    plain, rewritten = adapt(exported), adapt(exported)
-    rewrite_for_openvino(rewritten)
-    counts = [[node.op_type for node in model.graph.node].count(gone) for model in (plain, rewritten)]
-    assert counts[1] < counts[0]
-    assert compare(run(plain, plate_pixels), run(rewritten, plate_pixels), 1, spec.confidence, "fp32")["agreement"] == 1
