@@ -40,7 +40,7 @@ class DetrConfig:
 @dataclass(frozen=True)
 class YoloConfig:
     family: ClassVar[str] = "cel-yolo"
-    settings: ClassVar[tuple[str, ...]] = ("emsc", "cgrfpn", "lsdecd", "layer_scale")
+    settings: ClassVar[tuple[str, ...]] = ("emsc", "cgrfpn", "lsdecd", "relu", "layer_scale")
     default_classes: ClassVar[int] = 4
 
     widths: tuple[int, int, int, int, int]  # at strides 2 to 32
@@ -48,6 +48,7 @@ class YoloConfig:
     emsc: bool = True
     cgrfpn: bool = True
     lsdecd: bool = True
+    relu: bool = False  # in place of SiLU and GELU, which take a fifth of a small INT8 model's time on a CPU
     layer_scale: float = 1e-6  # where RCM's γ starts
 
     @property
@@ -87,6 +88,7 @@ ARCHITECTURES: dict[str, Config] = {
     ),
     "sa-detr-l": _SA_DETR_L,
     "rt-detr-l": replace(_SA_DETR_L, oehg=False, asqs=False, star=False),
+    "cel-yolo-t": YoloConfig(widths=(16, 32, 64, 64, 128), all_c3k=False),
     "cel-yolo-n": YoloConfig(widths=(16, 32, 64, 128, 256), all_c3k=False),
     "cel-yolo-s": YoloConfig(widths=(32, 64, 128, 256, 512), all_c3k=False),
     "cel-yolo-m": _CEL_YOLO_M,

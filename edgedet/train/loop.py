@@ -28,6 +28,7 @@ from edgedet.train.frames import Frames
 from edgedet.train.history import History, best_epoch
 from edgedet.train.optimizer import Optimizer
 from edgedet.train.recipe import Recipe
+from edgedet.train.teacher import Teacher
 from edgedet.train.validation import validate
 from edgedet.train.yolo_loss import yolo_loss
 
@@ -45,14 +46,14 @@ def has_bf16(device: torch.device) -> bool:
 class Objective(nn.Module):
     """A model and its loss as one module, since gradients are shared out only through `forward`."""
 
-    def __init__(self, model: Model, recipe: Recipe) -> None:
+    def __init__(self, model: Model, recipe: Recipe, teacher: Teacher | None = None) -> None:
         super().__init__()
-        self.model, self.recipe = model, recipe
+        self.model, self.recipe, self.teacher = model, recipe, teacher
 
     def forward(self, batch: Batch) -> Tensor:
         if isinstance(self.model, SaDetr):
             return detr_loss(self.model, batch, self.recipe.matchability, self.recipe.class_weight or 1)
-        return yolo_loss(self.model, batch, self.recipe.class_weight)
+        return yolo_loss(self.model, batch, self.recipe.class_weight, self.teacher)
 
 
 class Trainer:
@@ -69,7 +70,8 @@ class Trainer:
                 # In a short run, the usual statistics would lag behind the weights to the end.
                 module.momentum = max(module.momentum or 0, min(0.3, 40 / steps))
         self.optimizer = Optimizer(model, recipe, steps, self.batches.size * team.size())
-        self.objective: nn.Module = Objective(model, recipe)
+        teacher = Teacher(recipe.teacher, spec, recipe.flip > 0, self.device) if recipe.teacher else None
+        self.objective: nn.Module = Objective(model, recipe, teacher)
         if team.size() > 1:
             self.objective = DistributedDataParallel(self.objective, forward_sync_buffers=False)
         self.mixed = recipe.mixed_precision and has_bf16(self.device)

@@ -26,6 +26,7 @@ class Recipe:
     """docs/recipes.md explains each setting."""
 
     model: str
+    teacher: str = ""
     data: str = ""
     clean: str = ""
     imgsz: int | tuple[int, int] | None = None
@@ -68,7 +69,7 @@ class Recipe:
     def without_paths(self) -> Recipe:
         """Checkpoints are passed around, so they keep names but not this machine's paths."""
         data, clean = (path and Path(path).resolve().name for path in (self.data, self.clean))
-        return replace(self, model=Path(self.model).name, data=data, clean=clean)
+        return replace(self, model=Path(self.model).name, teacher=Path(self.teacher).name, data=data, clean=clean)
 
 
 def _complaint(name: str, kinds: list[str], value: Any) -> str | None:
@@ -126,7 +127,9 @@ def _read_file(path: Path) -> dict[str, Any]:
         replace(Recipe(""), **own)
     except EdgedetError as error:
         raise EdgedetError(f"{path}: {error}") from None
-    paths = ["base", "clean", "data"] + ["model"] * settings.get("model", "").endswith(".safetensors")
+    paths = ["base", "clean", "data"] + [
+        key for key in ("model", "teacher") if settings.get(key, "").endswith(".safetensors")
+    ]
     for key in paths:
         if (value := str(settings.get(key, ""))) and (key, value) != ("data", "samples"):
             settings[key] = str(path.absolute().parent / Path(value).expanduser())

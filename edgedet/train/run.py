@@ -27,6 +27,7 @@ from edgedet.train.history import write_curves
 from edgedet.train.loop import OnStep, Trainer, has_bf16
 from edgedet.train.recipe import Recipe, given_settings
 from edgedet.train.start import fit_to_defects, open_start, starting_model
+from edgedet.train.teacher import teacher_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,8 @@ def train_on(dataset: Dataset, given: dict[str, Any], folder: Path, resume: bool
         "processes": team.size(),
         "chosen_on": f"generated {chosen_on}" if dataset.generated else chosen_on,
     }
+    if recipe.teacher:
+        record["teacher"] = team.by_first(lambda: _weights_digest(teacher_checkpoint(recipe.teacher)))
     if resumed:
         _check_same_run(resumed.spec, record, dataset.classes, folder)
         team.by_first(lambda: _check_same_start(resumed.spec, Path(recipe.model), folder))
@@ -147,6 +150,8 @@ def _check_same_run(spec: ModelSpec, record: dict[str, Any], classes: tuple[str,
     changed = [f"{key} was {before[key]!r}, not {now[key]!r}" for key in now if before[key] != now[key]]
     if spec.training.get("labels", record["labels"]) != record["labels"]:
         changed.append("its images or their labels were others")
+    if spec.training.get("teacher") != record.get("teacher"):
+        changed.append("its teacher had other weights")
     if changed:
         raise EdgedetError(
             f"The run in {folder} differs: {'; '.join(changed)}. Repeat its command with --resume, "

@@ -25,6 +25,7 @@ from edgedet.spec import ModelSpec
 from edgedet.train.augment import input_scale
 from edgedet.train.frames import Frames
 from edgedet.train.recipe import Recipe
+from edgedet.train.teacher import open_teacher
 
 CLASS_SPECIFIC = {"classify", "label_embedding"}  # modules whose weights depend on the classes
 TINY_SIDE = 8  # of a defect in input pixels: one cell of the finest level
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def open_start(recipe: Recipe, classes: tuple[str, ...]) -> Checkpoint:
-    """The model that the recipe names, at the recipe's size. An architecture has no weights."""
+    """The model that the recipe names, at the recipe's size. An architecture takes a teacher's weights that fit."""
     source = find_model(recipe.model)
     if source.kind == "architecture":
         start = Checkpoint(untrained_spec(source.name, None, classes), {}, {})
@@ -42,6 +43,11 @@ def open_start(recipe: Recipe, classes: tuple[str, ...]) -> Checkpoint:
     else:
         raise EdgedetError(f"{source.name} is folded for inference and cannot be trained. Give its checkpoint.")
     spec = start.spec
+    if recipe.teacher:
+        taught = open_teacher(recipe.teacher, replace(spec, classes=classes)).weights
+        own = {} if start.weights else build_model(spec).state_dict()
+        fitting = {key: value for key, value in taught.items() if key in own and own[key].shape == value.shape}
+        start = start._replace(weights=start.weights or fitting)
     own_tile = None if recipe.tile is None or isinstance(recipe.tile, bool) else checked_tile(recipe.tile)
     imgsz = checked_size(recipe.imgsz or own_tile or spec.imgsz, config_of(spec))
     tile = spec.tile if recipe.tile is None else own_tile or (imgsz if recipe.tile else None)

@@ -12,6 +12,7 @@ from edgedet.models.yolo.model import CelYolo
 from edgedet.train import team
 from edgedet.train.batches import Batch
 from edgedet.train.overlap import ciou
+from edgedet.train.teacher import Teacher
 
 CELLS_PER_BOX = 10
 CLASS_WEIGHT = 2.0  # with YOLO11's 0.5, a short run finds the defects but confuses their classes
@@ -47,7 +48,9 @@ def distribution_loss(logits: Tensor, distances: Tensor) -> Tensor:
     return -(wanted * logits.unflatten(-1, (4, BINS)).log_softmax(-1)).sum(-1).mean(-1)
 
 
-def yolo_loss(model: CelYolo, batch: Batch, class_weight: float | None = None) -> Tensor:
+def yolo_loss(
+    model: CelYolo, batch: Batch, class_weight: float | None = None, teacher: Teacher | None = None
+) -> Tensor:
     box_logits, class_logits = (logits.float() for logits in model.predictions(batch.pixels))
     with torch.no_grad():
         all_boxes = model.boxes(box_logits, model.cells)
@@ -62,4 +65,5 @@ def yolo_loss(model: CelYolo, batch: Batch, class_weight: float | None = None) -
     overlap_term = 1 - ciou(model.boxes(logits, cells), labels)
     distance_term = distribution_loss(logits, (labels - cells[..., :4]) / cells[..., 4:])
     box_term = ((7.5 * overlap_term + 1.5 * distance_term) * weight).sum()
-    return ((class_weight or CLASS_WEIGHT) * class_term + box_term) / team.divisor(quality.sum())
+    loss = ((class_weight or CLASS_WEIGHT) * class_term + box_term) / team.divisor(quality.sum())
+    return loss + teacher.loss(batch.pixels, box_logits, class_logits) if teacher else loss

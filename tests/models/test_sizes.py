@@ -55,6 +55,12 @@ def test_a_description_survives_being_stored(name, tmp_path):
     assert config_of(stored) == ARCHITECTURES[name]
 
 
+def test_a_description_without_the_relu_switch_has_silu():
+    spec = untrained_spec("cel-yolo-n")
+    del spec.config["relu"]
+    assert config_of(spec).relu is False
+
+
 @pytest.mark.parametrize(
     ("name", "imgsz", "message"),
     [

@@ -33,6 +33,9 @@ class CelYolo(nn.Module):
         self.down_8, self.up_to_16 = Conv(widths[0], w8, 3, 2), C3k2(w8 + w16, w16, c3k)
         self.down_16, self.up_to_32 = Conv(w16, w16, 3, 2), C3k2(w16 + w32, w32, True)
         self.head = LSDECD(widths, w8, classes) if config.lsdecd else decoupled_head(widths, classes)
+        for name, module in list(self.named_modules()):
+            if config.relu and isinstance(module, nn.SiLU | nn.GELU):
+                self.set_submodule(name, nn.ReLU())
 
         xy, level = cells(shapes)
         stride = np.array(STRIDES)[level, None]

@@ -1,0 +1,100 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+from edgedet import EdgedetError
+from edgedet.models.checkpoint import build_model, load_checkpoint
+from edgedet.models.grid import STRIDES
+from edgedet.models.names import untrained_spec
+from edgedet.models.yolo.head import BINS
+from edgedet.sources import ZOO
+from edgedet.train.recipe import Recipe, read_recipe
+from edgedet.train.run import train
+from edgedet.train.start import open_start
+from edgedet.train.teacher import Teacher
+
+SHIPPED = load_checkpoint(ZOO / "cel-yolo-neu.safetensors")
+CPU = torch.device("cpu")
+
+
+class Symmetric:
+    """Each side's logit is the cell's brightness along that side, so mirroring the image mirrors the answers."""
+
+    def predictions(self, pixels):
+        sides = []
+        for stride in STRIDES:
+            blocks = pixels[..., 0].float().unfold(1, stride, stride).unfold(2, stride, stride).flatten(1, 2)
+            edges = blocks[..., 0], blocks[..., 0, :], blocks[..., -1], blocks[..., -1, :]
+            sides.append(torch.stack([edge.mean(-1) for edge in edges], -1) / 255)
+        sides = torch.cat(sides, 1)
+        return (sides[..., None] * torch.arange(BINS)).flatten(2), sides.sum(-1, keepdim=True)
+
+
+def test_answers_to_a_mirrored_image_are_mirrored_back():
+    teacher = Teacher("cel-yolo-neu", replace(SHIPPED.spec, imgsz=(64, 128)), False, CPU)
+    teacher.model, seen = Symmetric(), set()
+    torch.manual_seed(0)
+    pixels = torch.randint(256, (2, 64, 128, 3), dtype=torch.uint8)
+    plain, predict, teacher.flips = teacher.answers(pixels), teacher.model.predictions, True
+    teacher.model.predictions = lambda x: seen.add(x.numpy().tobytes()) or predict(x)
+    for _ in range(20):
+        torch.testing.assert_close(teacher.answers(pixels), plain)
+    assert len(seen) == 4
+
+
+def test_the_loss_is_least_at_the_teachers_own_answers(plate_pixels):
+    teacher, pixels = Teacher("cel-yolo-neu", SHIPPED.spec, False, CPU), torch.from_numpy(plate_pixels[:2])
+    own = teacher.model.predictions(pixels)
+
+    def slopes(logits):
+        logits = [x.clone().requires_grad_() for x in logits]
+        return [float(x.abs().sum()) for x in torch.autograd.grad(teacher.loss(pixels, *logits), logits)]
+
+    assert max(slopes(own)) < 1e-3 < 0.1 < min(slopes([x.flip(0) for x in own]))
+
+
+def test_a_student_starts_from_those_of_its_teachers_weights_that_fit():
+    same, wider = (
+        open_start(Recipe(model, teacher="cel-yolo-neu"), SHIPPED.spec.classes).weights
+        for model in (SHIPPED.spec.architecture, "cel-yolo-s")
+    )
+    assert same.keys() == SHIPPED.weights.keys()
+    assert "head.outputs.scales" in wider and "to_8.1.conv.weight" not in wider
+
+
+@pytest.mark.parametrize(
+    ("model", "teacher", "classes", "cause"),
+    [
+        ("sa-detr-n", "cel-yolo-neu", SHIPPED.spec.classes, "Only a CEL-YOLO"),
+        ("cel-yolo-n", "sa-detr-neu", SHIPPED.spec.classes, "Only a CEL-YOLO"),
+        ("cel-yolo-n", "cel-yolo-s", SHIPPED.spec.classes, "cannot teach"),
+        ("cel-yolo-n", "cel-yolo-neu", ("rust",), "classes are crazing"),
+    ],
+)
+def test_an_unfit_teacher_is_refused(model, teacher, classes, cause):
+    with pytest.raises(EdgedetError, match=cause):
+        open_start(Recipe(model, teacher=teacher), classes)
+
+
+def test_a_run_finds_its_teacher_beside_the_recipe_and_knows_it_again(data, tmp_path):
+    settings = {"data": data, "imgsz": 64, "epochs": 1}
+    train("cel-yolo-n", tmp_path / "first", **settings)
+    (recipe := tmp_path / "student.toml").write_text(
+        'model = "cel-yolo-n:relu=true"\nteacher = "first/best.safetensors"'
+    )
+    assert read_recipe(recipe)["teacher"] == str(tmp_path / "first/best.safetensors")
+    record = load_checkpoint(train(recipe, tmp_path / "second", **settings)).spec.training
+    assert record["recipe"]["teacher"] == "best.safetensors"
+    (tmp_path / "first/best.safetensors").write_bytes((tmp_path / "second/best.safetensors").read_bytes())
+    with pytest.raises(EdgedetError, match="its teacher had other weights"):
+        train(recipe, tmp_path / "second", resume=True, **settings)
+
+
+def test_relu_leaves_no_smooth_activation():
+    kinds = [
+        {type(module) for module in build_model(untrained_spec(name, 64)).modules()} & {nn.SiLU, nn.GELU}
+        for name in ("cel-yolo-n", "cel-yolo-n:relu=true")
+    ]
+    assert kinds == [{nn.SiLU, nn.GELU}, set()]
