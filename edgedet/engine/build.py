@@ -99,6 +99,8 @@ def compile_engine(material: Material, backend: Backend, request: Request, datas
             log.warning("INT8 gives up %.1f mAP50 on this data.", loss)
         elif request.precision == "auto" and backend.has_threads:
             tuner.choose_precision()
+            if tuner.best.build.precision != passed.build.precision:
+                tuner.choose_threads()
         tuner.choose_variants()
     build, compiled, record = tuner.best
     facts = {"images": "generated" if dataset.generated else "given", "failed_first": failures}
@@ -122,6 +124,7 @@ def _first_build(material: Material, backend: Backend, request: Request) -> Buil
         precision=precision,
         batch=request.batch or 1,
         asqs=request.asqs or "native",
+        tuning=earlier.tuning._replace(fused=False),  # this machine may have no compiler; tuning tries it again
         checkpoint=module_weights(material.source) if backend.runs_module else None,
         cache=backend_cache(backend.name, backend.platform()),
     )

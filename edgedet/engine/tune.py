@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,8 @@ from edgedet.engine.verify import failure_of
 from edgedet.errors import EngineFault
 
 GAIN, STREAMS_GAIN = 0.96, 0.8  # the most of the holder's time that a challenger may take, to be clear of noise
+# Twice the threads must be 15% faster, since a small model's time then varies far more with the machine's other work.
+THREADS_COUNT_AGAINST = math.log2(1.15)
 MOST_LOSS = 0.5  # of mAP50
 LEAST_BOXES = 100  # fewer cannot show so small a loss
 GFLOPS_PER_THREAD = 4  # with more than this each, fewer threads could only win because the machine is busy just now
@@ -54,7 +57,8 @@ class Tuner:
         fewer = {count for halvings in range(1, cores.bit_length()) if (count := cores >> halvings) >= least}
         if others := {0, *fewer} - {build.tuning.threads}:
             self._challenge([build.tuned(threads=count, streams=0) for count in others], loaded=True)
-        if (streams := min(cores // (self.best.build.tuning.threads or cores), MOST_STREAMS)) > 1:
+        tuning = self.best.build.tuning
+        if (streams := min(cores // (tuning.threads or cores), MOST_STREAMS)) > max(tuning.streams, 1):
             self._challenge([self.best.build.tuned(streams=streams)], loaded=True, side_by_side=True)
 
     def loss(self, engine: Outcome) -> float | None:
@@ -83,9 +87,11 @@ class Tuner:
             engines = [
                 Outcome(build, self.best.compiled, None) if loaded else self._compiled(build) for build in builds
             ]
-            to_beat, *times = in_child(run_times, self.backend, [self.best, *engines], side_by_side)
-            for engine, ms in zip([self.best, *engines], [to_beat, *times], strict=True):
+            field, weighed = [self.best, *engines], []
+            for engine, ms in zip(field, in_child(run_times, self.backend, field, side_by_side), strict=True):
                 self.trials.append(_settings(engine.build) | {"busy_ms" if side_by_side else "ms": round(ms, 3)})
+                weighed.append(ms * engine.build.tuning.thread_count() ** THREADS_COUNT_AGAINST)
+            to_beat, *times = weighed
             fastest = engines[times.index(min(times))]
             wins = min(times) < to_beat * (STREAMS_GAIN if side_by_side else GAIN)
             if wins and (not scored or (self.loss(fastest) or 0) <= MOST_LOSS):

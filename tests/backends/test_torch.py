@@ -21,6 +21,7 @@ from edgedet.data.samples import sample_set
 from edgedet.engine.attempt import attempt
 from edgedet.engine.build import build_engine
 from edgedet.engine.child import in_child
+from edgedet.engine.folder import read_manifest
 from edgedet.engine.reference import reference_candidates
 from edgedet.engine.trial_frames import choose_samples
 from edgedet.engine.tune import Tuner
@@ -143,6 +144,12 @@ def test_its_engine_rebuilds_from_its_own_folder(tmp_path, plates, no_child):
     assert manifest.verified and manifest.needs_edgedet and ("gpu" in manifest.platform) == bool(nvidia_gpu())
     assert build_engine(tmp_path, tmp_path, "torch", batch=2).verified
     assert set(Detector(tmp_path)(plates[2]).class_name) == {"patches"}
+
+
+def test_a_rebuild_does_not_depend_on_fusion(tmp_path, no_child):
+    build_engine("cel-yolo-neu", tmp_path, "torch")
+    (path := tmp_path / "manifest.json").write_text(path.read_text().replace('"fused": false', '"fused": true'))
+    assert read_manifest(tmp_path).tuning["fused"] and not build_engine(tmp_path, tmp_path, tune=False).tuning["fused"]
 
 
 def test_an_onnx_file_has_no_module(tmp_path):

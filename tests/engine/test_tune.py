@@ -63,8 +63,20 @@ def test_the_fastest_settings_are_kept_used_and_repeated(machine, tmp_path, plat
 
 
 def test_a_gain_within_the_noise_changes_nothing(machine, tmp_path):
-    machine(lambda build: 1 if build.tuning == Build(None).tuning else 0.98)
-    assert build_engine("cel-yolo-neu", tmp_path).tuning == Build(None).tuning._asdict()
+    machine(lambda build: (0.98 if build.tuning.sampling == "grid" else 1) / build.tuning.thread_count())
+    assert build_engine("sa-detr-neu", tmp_path).tuning == Build(None).tuning._asdict()
+
+
+def test_more_threads_must_be_clearly_faster(machine, tmp_path):
+    machine(lambda build: {1: 1.5, 2: 1.05, 4: 1}[build.tuning.thread_count()])
+    assert build_engine("cel-yolo-neu", tmp_path).tuning["threads"] == 2
+
+
+def test_threads_are_chosen_again_for_int8(machine, labelled, tmp_path, monkeypatch):
+    machine(lambda build: 0.1 if build.precision == "int8" else 1 / build.tuning.thread_count())
+    monkeypatch.setattr(tune, "map50", lambda _, engine, x, *hurry: (70, len(x)))
+    manifest = build_engine("cel-yolo-neu", tmp_path, data="mine")
+    assert (manifest.precision, manifest.tuning["threads"]) == ("int8", 1)
 
 
 def test_a_faster_engine_that_is_wrong_is_not_kept(machine, tmp_path, monkeypatch):
