@@ -25,6 +25,9 @@ def checkpoint() -> Path:
         from edgedet.models.names import untrained_spec
 
         model = build_model(spec := untrained_spec(name, settings["imgsz"], classes=6))
+        torch.manual_seed(0)
+        for weight in model.requires_grad_(False).parameters():  # export would drop the steps that zeros and ones skip
+            weight += 0.02 * torch.randn_like(weight) * (weight.min() == weight.max())
         spread_batch_norms(model, torch.from_numpy(np.stack(pictures[:4])))
         save_checkpoint(path, Checkpoint(spec, model.state_dict(), {}))
     return path

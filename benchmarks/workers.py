@@ -30,8 +30,11 @@ def spread_batch_norms(network, batch) -> None:
 
 
 def threshold(scores: list[np.ndarray]) -> float:
-    """What lets CANDIDATES of each frame's scores through, on average."""
-    return float(np.sort(np.concatenate(scores))[-CANDIDATES * len(scores)])
+    """What lets CANDIDATES of each frame's scores through on average, or the nearest number that ties allow."""
+    levels, counts = np.unique(np.concatenate(scores), return_counts=True)
+    above = counts.sum() - counts.cumsum()
+    level = np.abs(above[:-1] - CANDIDATES * len(scores)).argmin()
+    return float(levels[level : level + 2].astype(float).mean())
 
 
 def serve(call, pictures: list[np.ndarray], facts: dict) -> None:
