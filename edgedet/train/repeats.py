@@ -42,6 +42,11 @@ def repeat(
         raise EdgedetError(f"A deviation needs at least two runs. Give --{kind}s 2 or more.")
     given = given_settings(model, settings)
     recipe = Recipe(**given)
+    if recipe.teacher:
+        raise EdgedetError(
+            f"Each {kind} holds out other images, which the teacher may have learned from. Train each with a teacher "
+            "of its own, and score it with `edgedet bench`."
+        )
     runs: list[dict[str, Any]] = []
     with team.joined():
         whole = open_data(recipe)

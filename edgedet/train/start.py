@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def open_start(recipe: Recipe, classes: tuple[str, ...]) -> Checkpoint:
-    """The model that the recipe names, at the recipe's size. An architecture takes a teacher's weights that fit."""
+    """The model that the recipe names, at the recipe's size. An architecture has no weights but a teacher's."""
     source = find_model(recipe.model)
     if source.kind == "architecture":
         start = Checkpoint(untrained_spec(source.name, None, classes), {}, {})
@@ -42,17 +42,22 @@ def open_start(recipe: Recipe, classes: tuple[str, ...]) -> Checkpoint:
         start = load_checkpoint(source.checkpoint)
     else:
         raise EdgedetError(f"{source.name} is folded for inference and cannot be trained. Give its checkpoint.")
-    spec = start.spec
     if recipe.teacher:
-        taught = open_teacher(recipe.teacher, replace(spec, classes=classes)).weights
-        own = {} if start.weights else build_model(spec).state_dict()
-        fitting = {key: value for key, value in taught.items() if key in own and own[key].shape == value.shape}
-        start = start._replace(weights=start.weights or fitting)
+        teacher = open_teacher(recipe.teacher, replace(start.spec, classes=classes))
+        start = start if start.weights else _taking_after(teacher, start.spec)
+    spec = start.spec
     own_tile = None if recipe.tile is None or isinstance(recipe.tile, bool) else checked_tile(recipe.tile)
     imgsz = checked_size(recipe.imgsz or own_tile or spec.imgsz, config_of(spec))
     tile = spec.tile if recipe.tile is None else own_tile or (imgsz if recipe.tile else None)
     nms_iou = None if spec.nms_iou is None else recipe.nms_iou or spec.nms_iou
     return start._replace(spec=replace(spec, imgsz=imgsz, tile=tile, nms_iou=nms_iou))
+
+
+def _taking_after(teacher: Checkpoint, spec: ModelSpec) -> Checkpoint:
+    """With its weights that fit, and its view of the frames: at another scale it would find next to nothing."""
+    own, taught = build_model(spec).state_dict(), teacher.spec
+    weights = {key: value for key, value in teacher.weights.items() if key in own and own[key].shape == value.shape}
+    return Checkpoint(replace(spec, imgsz=taught.imgsz, tile=taught.tile, pixel_range=taught.pixel_range), weights, {})
 
 
 def fit_to_defects(spec: ModelSpec, frames: Frames, may_grow: bool) -> ModelSpec:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +15,14 @@ from edgedet.models.checkpoint import Checkpoint, build_model, load_checkpoint
 from edgedet.models.config import YoloConfig
 from edgedet.models.fold import fold
 from edgedet.models.grid import level_shapes
+from edgedet.models.names import checked_size, config_of
 from edgedet.models.yolo.head import BINS
 from edgedet.sources import find_model
 from edgedet.spec import ModelSpec
 from edgedet.train import team
 
 CLASS_WEIGHT, BOX_WEIGHT = 2.0, 3.0
+log = logging.getLogger(__name__)
 
 
 def teacher_checkpoint(name: str) -> Checkpoint:
@@ -45,7 +48,9 @@ class Teacher:
 
     def __init__(self, name: str, student: ModelSpec, flips: bool, device: torch.device) -> None:
         spec, weights, _ = open_teacher(name, student)
-        model = build_model(replace(spec, imgsz=student.imgsz), weights)
+        if (spec.imgsz, spec.tile) != (student.imgsz, student.tile):
+            log.warning("The teacher learned at another input size or in other tiles, and may find little at these.")
+        model = build_model(replace(spec, imgsz=checked_size(student.imgsz, config_of(spec))), weights)
         self.model: Any = fold(model).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.shapes, self.flips = level_shapes(student.imgsz), flips
 

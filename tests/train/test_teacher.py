@@ -5,12 +5,16 @@ import torch
 from torch import nn
 
 from edgedet import EdgedetError
+from edgedet.data.samples import generate_plates
 from edgedet.models.checkpoint import build_model, load_checkpoint
 from edgedet.models.grid import STRIDES
 from edgedet.models.names import untrained_spec
 from edgedet.models.yolo.head import BINS
 from edgedet.sources import ZOO
+from edgedet.train.frames import Frames
+from edgedet.train.loop import Trainer
 from edgedet.train.recipe import Recipe, read_recipe
+from edgedet.train.repeats import repeat
 from edgedet.train.run import train
 from edgedet.train.start import open_start
 from edgedet.train.teacher import Teacher
@@ -60,6 +64,7 @@ def test_a_student_starts_from_those_of_its_teachers_weights_that_fit():
         open_start(Recipe(model, teacher="cel-yolo-neu"), SHIPPED.spec.classes).weights
         for model in (SHIPPED.spec.architecture, "cel-yolo-s")
     )
+    assert open_start(Recipe("cel-yolo-n", teacher="cel-yolo-neu"), SHIPPED.spec.classes).spec.imgsz == (192, 192)
     assert same.keys() == SHIPPED.weights.keys()
     assert "head.outputs.scales" in wider and "to_8.1.conv.weight" not in wider
 
@@ -90,6 +95,19 @@ def test_a_run_finds_its_teacher_beside_the_recipe_and_knows_it_again(data, tmp_
     (tmp_path / "first/best.safetensors").write_bytes((tmp_path / "second/best.safetensors").read_bytes())
     with pytest.raises(EdgedetError, match="its teacher had other weights"):
         train(recipe, tmp_path / "second", resume=True, **settings)
+
+
+def test_the_trainer_adds_the_teachers_loss(caplog):
+    spec, frames, losses = replace(SHIPPED.spec, imgsz=(64, 64)), Frames(generate_plates(4, seed=0), None), []
+    for teacher in ("", "cel-yolo-neu"):
+        trainer = Trainer(build_model(spec), spec, Recipe("", teacher, optimizer="adamw"), frames)
+        losses.append(float(trainer.objective(next(iter(trainer.batches.epoch(0)))).detach()))
+    assert losses[1] > losses[0] + 1 and "another input size" in caplog.text
+
+
+def test_repeated_runs_refuse_a_teacher(data):
+    with pytest.raises(EdgedetError, match="may have learned from"):
+        repeat("cel-yolo-n", 2, teacher="cel-yolo-neu", data=data)
 
 
 def test_relu_leaves_no_smooth_activation():
