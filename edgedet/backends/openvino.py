@@ -50,7 +50,7 @@ class OpenVino(Backend):
         graph = build.graph(exported, None if typed else "fp32")
         ranges = build.int8_layers(graph)
         if not typed:
-            rewrite_for_openvino(graph, precision)
+            rewrite_for_openvino(graph, precision if build.repair == "none" else "fp32")
         if precision == "int8":
             quantize_for_cpu(graph, ranges, saturates_int8())
         elif hinted:

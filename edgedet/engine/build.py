@@ -66,7 +66,7 @@ def build_engine(
     if backend == "auto":
         backend = "tensorrt" if asqs == "plugin" else backend_after(built.backend) if built else backend
     chosen = choose_backend(backend, has_module(source))
-    request = request.after(built, chosen) if built else request
+    request = request.after(built, chosen, new_data=data is not None) if built else request
     request.check(chosen)
     dataset = open_dataset(data)
     material = Material(source, amended(exported_bytes(source, imgsz, classes), source, pixel_range, tile))
@@ -107,7 +107,8 @@ def compile_engine(material: Material, backend: Backend, request: Request, datas
     manifest = Manifest.of(backend, build, compiled, material.onnx, record | facts if record else {"skipped": skipped})
     if manifest.arithmetic != build.precision:
         log.warning("%s computes this %s graph in FP32 here.", backend.name, build.precision.upper())
-    return Engine(replace(manifest, trials=tuner.trials), compiled)
+    chosen = request.precision == "auto" or request.inherits_choice
+    return Engine(replace(manifest, trials=tuner.trials, precision_chosen=chosen), compiled)
 
 
 def _first_build(material: Material, backend: Backend, request: Request) -> Build:

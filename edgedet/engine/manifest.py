@@ -30,6 +30,7 @@ class Manifest:
     verification: dict[str, Any]
     model: ModelSpec
     model_sha256: str | None = None
+    precision_chosen: bool = False
     repair: str = "none"
     fp32_layers: list[str] = field(default_factory=list)
     asqs: str = "native"

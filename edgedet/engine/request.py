@@ -19,6 +19,7 @@ class Request(NamedTuple):
     asqs: str | None = None
     tune: str = "nothing"  # or "threads", which takes no further compilation, or "everything"
     earlier: Build | None = None  # an engine of the same model and backend, whose repair and INT8 scales are kept
+    inherits_choice: bool = False  # the precision is one that an earlier build chose, and no user asked for
 
     def check(self, backend: Backend) -> None:
         """Refuse what cannot work before any time goes into an export."""
@@ -35,14 +36,17 @@ class Request(NamedTuple):
         if self.batch is not None and (type(self.batch) is not int or not 1 <= self.batch <= MAX_BATCH):
             raise EdgedetError(f"A batch of {self.batch} is not valid. Give a whole number from 1 to {MAX_BATCH}.")
 
-    def after(self, built: Manifest, backend: Backend) -> Request:
+    def after(self, built: Manifest, backend: Backend, new_data: bool = False) -> Request:
         """With what it leaves open taken from an engine that is being built again.
 
-        FP32 is kept even on another backend, since it may have been chosen to avoid a fault.
+        FP32 is kept even on another backend, since it may have been chosen to avoid a fault. A CPU build's own choice
+        of precision held for its data, so with `new_data` it is made again.
         """
         same_backend, earlier = backend.name == built.backend, built.build()
-        portable = built.precision != "bf16" or "gpu" in built.platform  # a processor that has it chooses it anyway
-        keep = self.precision == "auto" and (built.precision == "fp32" or (same_backend and portable))
+        possible = built.precision != "bf16" or backend.arithmetic("bf16") == "bf16"
+        choose_again = new_data and built.precision_chosen and backend.has_threads
+        keep = self.precision == "auto" and not choose_again
+        keep &= built.precision == "fp32" or (same_backend and possible)
         if not same_backend:
             earlier = Build(earlier.spec, int8=earlier.int8)
         elif backend.platform().get("processor") != built.platform.get("processor"):
@@ -55,6 +59,7 @@ class Request(NamedTuple):
             asqs,
             self.tune,
             earlier,
+            keep and built.precision_chosen,
         )
 
     def command(self, folder: str, built: Manifest) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,7 @@ GAIN, STREAMS_GAIN = 0.96, 0.8  # the most of the holder's time that a challenge
 # Twice the threads must be 15% faster, since a small model's time then varies far more with the machine's other work.
 THREADS_COUNT_AGAINST = math.log2(1.15)
 MOST_LOSS = 0.5  # of mAP50
-LEAST_BOXES = 100  # fewer cannot show so small a loss
+LEAST_BOXES = 300  # with fewer, chance moves mAP50 by more than that
 GFLOPS_PER_THREAD = 4  # with more than this each, fewer threads could only win because the machine is busy just now
 MOST_STREAMS = 2  # each holds a copy of the engine
 log = logging.getLogger(__name__)
@@ -38,14 +39,16 @@ class Tuner:
 
     def choose_precision(self) -> None:
         """On a CPU, where labelled data can show what each costs."""
-        loss = self.loss(self.best)
-        if loss is None or not self._baseline:
-            return
-        if loss > MOST_LOSS:
-            log.warning("%s loses %.1f mAP50 on this data, so it is not used.", self.best.build.precision.upper(), loss)
-            self.best = self._verified(self._baseline[0]) or self.best
-        ranges = in_child(calibrate, self.onnx, self.best.build.spec, calibration_samples(self.dataset))
-        self._challenge([replace(self.best.build, precision="int8", int8=ranges, repair="none")], scored=True)
+        with self._optional(self.best.build):
+            if (loss := self.loss(self.best)) is None or not self._baseline:
+                return
+            if loss > MOST_LOSS:
+                log.warning(
+                    "%s loses %.1f mAP50 on this data, so FP32 is tried.", self.best.build.precision.upper(), loss
+                )
+                self.best = self._verified(self._baseline[0]) or self.best
+            ranges = in_child(calibrate, self.onnx, self.best.build.spec, calibration_samples(self.dataset))
+            self._challenge([replace(self.best.build, precision="int8", int8=ranges, repair="none")], scored=True)
 
     def choose_variants(self) -> None:
         for change in self.backend.variants(self.best.build):
@@ -83,7 +86,7 @@ class Tuner:
         self, builds: list[Build], loaded: bool = False, side_by_side: bool = False, scored: bool = False
     ) -> None:
         """`loaded` builds differ only in how the same compiled engine is loaded."""
-        try:
+        with self._optional(builds[0]):
             engines = [
                 Outcome(build, self.best.compiled, None) if loaded else self._compiled(build) for build in builds
             ]
@@ -93,11 +96,17 @@ class Tuner:
                 weighed.append(ms * engine.build.tuning.thread_count() ** THREADS_COUNT_AGAINST)
             to_beat, *times = weighed
             fastest = engines[times.index(min(times))]
-            wins = min(times) < to_beat * (STREAMS_GAIN if side_by_side else GAIN)
+            wins = min(times) < to_beat * (STREAMS_GAIN if side_by_side else 1 if loaded else GAIN)
             if wins and (not scored or (self.loss(fastest) or 0) <= MOST_LOSS):
                 self.best = self._verified(fastest) or self.best
+
+    @contextmanager
+    def _optional(self, tried: Build) -> Iterator[None]:
+        """A backend's fault in a trial must not cost the engine that has passed."""
+        try:
+            yield
         except EngineFault as fault:
-            self.trials.append(_settings(builds[0]) | {"failed": str(fault)})
+            self.trials.append(_settings(tried) | {"failed": str(fault)})
 
     def _compiled(self, build: Build) -> Outcome:
         outcome = in_child(attempt, self.backend, self.onnx, build, [])

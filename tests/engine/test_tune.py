@@ -14,6 +14,7 @@ from edgedet.data.samples import sample_set
 from edgedet.engine import race, tune
 from edgedet.engine.attempt import attempt
 from edgedet.engine.build import build_engine
+from edgedet.errors import EngineFault
 from edgedet.sources import ZOO
 
 
@@ -111,6 +112,34 @@ def test_no_more_than_half_a_point_is_given_up(losses, chosen, machine, labelled
     )
     expected = choose_backend().default_precision() if chosen == "default" else chosen
     assert build_engine("cel-yolo-neu", tmp_path, data="mine").precision == expected
+
+
+def test_new_data_reconsiders_a_chosen_precision_but_not_one_that_was_asked_for(
+    machine, labelled, tmp_path, monkeypatch
+):
+    machine(int8_is_fastest)
+    losses, default = {}, choose_backend().default_precision()
+    monkeypatch.setattr(
+        tune, "map50", lambda _, engine, x, *hurry: (70 - losses.get(engine.build.precision, 0), len(x))
+    )
+    monkeypatch.setattr(tune.Tuner, "choose_threads", lambda self: None)
+    chosen, asked = tmp_path / "chosen", tmp_path / "asked"
+    build_engine("cel-yolo-neu", asked, precision=default)
+    assert build_engine(asked, asked, data="mine").precision == default
+    build_engine("cel-yolo-neu", chosen, data="mine")
+    assert build_engine(chosen, chosen, tune=False).precision == "int8"
+    losses["int8"] = 0.6
+    assert build_engine(chosen, chosen, data="mine").precision == default
+
+
+def test_a_crash_while_scoring_keeps_the_engine_that_passed(machine, labelled, tmp_path, monkeypatch):
+    def crash(*arguments):
+        raise EngineFault("It crashed.")
+
+    machine(int8_is_fastest)
+    monkeypatch.setattr(tune, "map50", crash)
+    manifest = build_engine("cel-yolo-neu", tmp_path, data="mine")
+    assert manifest.verified and manifest.precision != "int8" and manifest.trials[-1]["failed"] == "It crashed."
 
 
 def test_too_few_labels_cannot_choose_int8(machine, labelled, tmp_path, monkeypatch):
