@@ -14,7 +14,7 @@ BEST = 5  # candidates of each frame that are compared even below the threshold,
 # class or a frame has fewer to average that over, and a fault in one leaves next to no twins.
 LEAST = {"agreement": 0.9, "worst_slot": 0.7, "worst_class": 0.6, "worst_frame": 0.1}
 WHOSE = {"agreement": "its", "worst_slot": "one slot's", "worst_class": "one class's", "worst_frame": "one frame's"}
-FEWEST_OF_A_CLASS = 8
+FEWEST_OF_A_CLASS, FEWEST_TO_DRIFT = 8, 32
 SMALL_SIDE = 16  # pixels; a narrower box is judged as if it were this wide
 DRIFT = 1 / 3  # of a tolerance, for the median move: rounding pulls both ways, and a fault one way
 SAME_DEFECT = 0.3  # IoU
@@ -99,6 +99,10 @@ def compare(
     confident = confidence >= _thresholds_of(classes, bars)
     of_leaders, their_frames = found[leads > 0], frames[leads > 0]
     drift = np.abs(np.median(moved, 0)) if len(moved) else np.zeros(5)
+    # Rank by rank too: where many cells give one box, a lowered candidate finds a twin among its neighbours.
+    by_rank = (actual - expected)[..., 4][np.maximum(actual, expected)[..., 4] >= bars.min()]
+    if len(by_rank) >= FEWEST_TO_DRIFT:
+        drift[4] = max(drift[4], abs(np.median(by_rank)))
     return record | {
         "finite": True,
         "sorted": bool((np.diff(actual[..., 4]) <= 1e-6).all()),

@@ -26,7 +26,7 @@ def test_it_compiles_each_precision(name):
     sizes = {
         precision: len(backend.compile(graph, Build(spec, precision, 2))) for precision in ("fp32", "fp16", "bf16")
     }
-    assert 1e6 < max(sizes["fp16"], sizes["bf16"]) < sizes["fp32"] - 4e6  # two bytes less for each weight
+    assert 1e6 < max(sizes["fp16"], sizes["bf16"]) < sizes["fp32"] - spec.cost["params_folded"]  # fewer bytes a weight
 
 
 @pytest.mark.parametrize("name", ["sa-detr-l", "cel-yolo-m"])
