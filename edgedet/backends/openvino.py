@@ -65,7 +65,7 @@ class OpenVino(Backend):
         return blob.getvalue()
 
     def load(self, compiled: bytes, build: Build, **more: Any) -> _Request:
-        return _Request(self.core.import_model(io.BytesIO(compiled), "CPU", self._settings(build) | more))
+        return _Request(self.core.import_model(compiled, "CPU", self._settings(build) | more))
 
     def layer_times(self, compiled: bytes, build: Build, run: Callable[[HostNetwork], int]) -> list[LayerTime]:
         run(network := self.load(compiled, build, PERF_COUNT=True))

@@ -41,6 +41,7 @@ def norm_by_moments(graph: Graph, node: Node, add: Steps) -> Steps | None:
     shift, scale, _, norm, grouped = chain
     x, groups = grouped.input[0], graph.shapes[grouped.output[0]][1]
     batch, width, height, columns = graph.shapes[x]
+    x = add("Clip", x, -1e30, 1e30)  # or OpenVINO takes an INT8 layer's scale and bias out of it, to pass them on
     by_group, by_channel = [batch, groups, -1], [batch, width, 1, 1]
     gain, offset = (graph.array(step.input[1]).reshape(groups, -1) for step in (scale, shift))
     mean = add("ReduceMean", add("Reshape", add("ReduceMean", x, [2, 3]), by_group), [2])
