@@ -20,7 +20,8 @@ from edgedet.train.repeats import score
 from edgedet.train.run import train_on
 
 RECIPES = Path(__file__).parents[1] / "export"
-UNTRAINED = "cel-yolo-n:layer_scale=0.01"
+UNTRAINED = "cel-yolo-t:relu=true,layer_scale=0.01"  # as cel-yolo-neu
+WIDER = "cel-yolo-n:layer_scale=0.01"
 # The input size and the NMS are those that fine-tuning takes by itself.
 IN_TILES = {"epochs": 4, "tile": True, "imgsz": 192, "nms_iou": 0.6}
 WHOLE = {"epochs": 30, "imgsz": 384, "nms_iou": 0.6}
@@ -44,6 +45,10 @@ RUNS = {
     "from-scratch": Run(UNTRAINED, "deep-pcb", images=100, settings=IN_TILES),
     "fine-tuned-whole": Run("cel-yolo-neu", "deep-pcb", images=100, settings=WHOLE),
     "from-scratch-whole": Run(UNTRAINED, "deep-pcb", images=100, settings=WHOLE),
+    "wider": Run(WIDER, "deep-pcb", images=100, settings=IN_TILES),
+    "fine-tuned-as-long": Run("cel-yolo-neu", "deep-pcb", images=100, settings=IN_TILES | {"epochs": 7}),
+    "wider-whole": Run(WIDER, "deep-pcb", images=100, settings=WHOLE),
+    "fine-tuned-whole-as-long": Run("cel-yolo-neu", "deep-pcb", images=100, settings=WHOLE | {"epochs": 45}),
 }
 
 
