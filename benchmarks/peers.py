@@ -2,7 +2,7 @@
 
 python benchmarks/peers.py PEER-PYTHON [--data NEU-DET] [--plot FILE.png] [MODEL...]
 
-PEER-PYTHON belongs to an environment of Ultralytics' own, which benchmarks/README.md sets up. Every contender is a
+PEER-PYTHON belongs to an environment of Ultralytics' own, which benchmarks/peers.md sets up. Every contender is a
 process, and they take turns on the same frames and cores. Exports and engines are kept in edgedet's cache.
 """
 
@@ -61,8 +61,12 @@ class Contender:
         print(TURN_SECONDS, file=self.process.stdin, flush=True)
         self.rounds.append(json.loads(self.process.stdout.readline()))
 
-    def ms(self, rank: int = 50) -> float:
-        return float(np.percentile(np.concatenate(self.rounds), rank))
+    def ms(self) -> float:
+        """Each turn counts alike, though a fast one holds more calls."""
+        return float(np.median([np.median(times) for times in self.rounds]))
+
+    def p99(self) -> float:
+        return float(np.percentile(np.concatenate(self.rounds), 99))
 
     def close(self) -> None:
         self.process.communicate()
@@ -130,7 +134,7 @@ def match(model: str, options: argparse.Namespace) -> tuple[list[Contender], Con
     for side_name, contenders in (("edgedet", ours), ("Ultralytics", theirs)):
         for x in sorted(contenders, key=Contender.ms):
             extras = " | ".join(f"{x.facts[key]:.1f}" if key in x.facts else "" for key in ("candidates", "map50"))
-            print(f"| {side_name} | {x.facts['label']} | {x.ms():.2f} | {x.ms(99):.2f} | {extras} |")
+            print(f"| {side_name} | {x.facts['label']} | {x.ms():.2f} | {x.p99():.2f} | {extras} |")
     fastest = min(theirs, key=Contender.ms), min(ours, key=Contender.ms)
     floats = [x for x in theirs if x.facts["label"] == "openvino 32" and len(x.rounds) == ROUNDS]
     for title, pair in [("Fastest", fastest), *(("Floating point", (x, ours[-1])) for x in floats)]:
@@ -158,7 +162,7 @@ def plot(results: dict, path: str) -> None:
     axes.set(xlabel="Frame to boxes, p50 in ms", ylabel="mAP50 on NEU-DET val", title=hardware())
     axes.margins(0.2)
     axes.set_xlim(0)
-    axes.legend(loc="lower left", fontsize="small")
+    axes.legend(loc="upper right", fontsize="small")
     figure.savefig(path, dpi=110)
 
 
