@@ -7,7 +7,7 @@ normalisation statistics are computed in FP32 and rounded afterwards.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 import onnx
@@ -73,6 +73,10 @@ def head_layers(model: onnx.ModelProto) -> set[str]:
     return head
 
 
+def first_convolution(nodes: Iterable[onnx.NodeProto]) -> onnx.NodeProto:
+    return next(node for node in nodes if node.op_type == "Conv")
+
+
 def keeping_sums(weight: np.ndarray, rounded: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """The first convolution's FP32 weight, rounded so that each kernel keeps its sum.
 
@@ -94,7 +98,7 @@ def round_keeping_sums(weight: np.ndarray, precision: str) -> np.ndarray:
 
 
 def round_first_kernels(model: onnx.ModelProto, precision: str) -> None:
-    name = next(node for node in model.graph.node if node.op_type == "Conv").input[1]
+    name = first_convolution(model.graph.node).input[1]
     tensor = next(tensor for tensor in model.graph.initializer if tensor.name == name)
     tensor.CopyFrom(numpy_helper.from_array(round_keeping_sums(numpy_helper.to_array(tensor), precision), name))
 

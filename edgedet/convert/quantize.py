@@ -10,7 +10,7 @@ from onnx.helper import make_node
 
 from edgedet.convert.graph import Graph, Node
 from edgedet.convert.onnx_file import WEIGHTED
-from edgedet.convert.precision import keeping_sums
+from edgedet.convert.precision import first_convolution, keeping_sums
 
 Ranges = Mapping[str, Sequence[float]]  # for each INT8 layer's result, the lowest and highest value of its input
 MOVES = ("Concat", "Split", "Slice", "MaxPool", "Reshape", "Transpose", "Pad")  # 8 bits pass through unchanged
@@ -77,7 +77,7 @@ def quantize_for_cpu(model: onnx.ModelProto, ranges: Ranges, saturates: bool = F
     ranges = {layer.output[0]: ranges[origin(layer)] for layer in layers}
     groups = scale_groups(graph, (layer for layer in layers if layer.op_type == "Conv"))
     at_source = {name: ranges[layer] for layer, names in groups.items() for name in names}
-    first, nodes = next(node for node in graph.nodes if node.op_type == "Conv"), _Nodes(graph)
+    first, nodes = first_convolution(graph.nodes), _Nodes(graph)
     for node in graph.nodes:
         if (name := node.output[0]) in ranges:
             nodes.round_weight(node, levels=63 if saturates and node is first else 127, keep_sums=node is first)
@@ -94,7 +94,7 @@ def quantize_for_cpu(model: onnx.ModelProto, ranges: Ranges, saturates: bool = F
 def quantize_for_tensorrt(model: onnx.ModelProto, ranges: Ranges) -> None:
     """Signed activations with no offset, rounded at each layer's input, from where TensorRT moves that itself."""
     graph = Graph(model)
-    first, nodes = next(node for node in graph.nodes if node.op_type == "Conv"), _Nodes(graph)
+    first, nodes = first_convolution(graph.nodes), _Nodes(graph)
     for node in graph.nodes:
         if (name := node.output[0]) in ranges and node is not first:  # whose pixels do not fit in signed bytes
             dtype = nodes.round_weight(node, levels=127)

@@ -9,6 +9,11 @@ from edgedet.convert.rewrites.steps import Steps
 DIP, DIP_ENDS = (-0.0003532272, 0.008624425, -0.07928515, 0.3282035, -0.5229867), 7.0
 
 
+def silu(add: Steps, x: str) -> str:
+    """In the form that `silu_input` finds."""
+    return add("Mul", x, add("Sigmoid", x))
+
+
 def silu_input(graph: Graph, result: str) -> str | None:
     if not (product := graph.chain(result, "Mul")):
         return None

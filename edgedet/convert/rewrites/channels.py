@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from edgedet.convert.graph import Graph, Node
-from edgedet.convert.rewrites.activations import silu_input
+from edgedet.convert.rewrites.activations import silu, silu_input
 from edgedet.convert.rewrites.steps import Steps
 
 SMALL, LARGE = 8_000, 100_000  # values in a map: a layer's fixed cost rules below, and copies above
@@ -22,7 +22,7 @@ def _alone(graph: Graph, add: Steps, result: str, part: slice) -> str | None:
         return add.like(node, node.input[0], weight[part], bias[part])
     if inner := silu_input(graph, result):
         x = _alone(graph, add, inner, part)
-        return x and add("Mul", x, add("Sigmoid", x))
+        return x and silu(add, x)
     if node.op_type in ("Relu", "Resize", "Add"):
         terms = node.input[: 2 if node.op_type == "Add" else 1]
         parts = [term in graph.makers and _alone(graph, add, term, part) for term in terms]
@@ -65,4 +65,4 @@ def grouped(graph: Graph, node: Node, add: Steps) -> Steps | None:
     margins = [(kernels[-1].shape[-1] - kernel.shape[-1]) // 2 for kernel in kernels]
     weight = [np.pad(x, [(0, 0)] * 2 + [(margin, margin)] * 2) for x, margin in zip(kernels, margins, strict=True)]
     x = add.like(largest, split.input[0], np.concatenate(weight), np.concatenate(biases), group=len(kernels))
-    return add.giving(add("Relu", x) if activation.op_type == "Relu" else add("Mul", x, add("Sigmoid", x)))
+    return add.giving(add("Relu", x) if activation.op_type == "Relu" else silu(add, x))
