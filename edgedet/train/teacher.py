@@ -47,7 +47,7 @@ class Teacher:
     """With `flips` it sees each batch mirrored at random, so the student learns the mean of its four answers."""
 
     def __init__(self, name: str, student: ModelSpec, flips: bool, device: torch.device) -> None:
-        spec, weights, _ = open_teacher(name, student)
+        spec, weights, _ = team.by_first(lambda: open_teacher(name, student))
         if (spec.imgsz, spec.tile) != (student.imgsz, student.tile):
             log.warning("The teacher learned at another input size or in other tiles, and may find little at these.")
         model = build_model(replace(spec, imgsz=checked_size(student.imgsz, config_of(spec))), weights)
